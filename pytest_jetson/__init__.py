@@ -1,0 +1,1 @@
+"""Performance regression tests of LLMs on NVIDIA Jetsons."""

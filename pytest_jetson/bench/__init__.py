@@ -1,0 +1,1 @@
+"""Conducts a measurement: preflight, rounds, watching, soak and A/B."""

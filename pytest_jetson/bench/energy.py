@@ -1,0 +1,23 @@
+"""A phase's power, from sensors that lag it."""
+
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+
+from pytest_jetson.board.power import module_watts
+
+# The INA3221 averages 512 conversions, so a step takes about 0.6 s to show, and longer if it falls mid-window.
+SETTLE_S = 0.9
+SHORTEST_PHASE_S = 2.0
+_FEWEST_READINGS = 3
+
+
+def phase_watts(
+    phase: str, readings: Iterable[tuple[float, Mapping[str, float]]], start_s: float, end_s: float
+) -> dict[str, float]:
+    """`decode_w` for the module and `decode_w_RAIL` for each rail, or nothing if the phase was too short."""
+    settled = [rails for time_s, rails in readings if start_s + SETTLE_S <= time_s <= end_s]
+    if end_s - start_s < SHORTEST_PHASE_S or len(settled) < _FEWEST_READINGS:
+        return {}
+    rails_w = {rail: fmean(rails[rail] for rails in settled if rail in rails) for rail in settled[0]}
+    watts = {f"{phase}_w_{rail}": value for rail, value in rails_w.items()}
+    return {f"{phase}_w": total, **watts} if (total := module_watts(rails_w)) else watts

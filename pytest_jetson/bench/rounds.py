@@ -1,0 +1,172 @@
+"""Runs rounds of one engine, and keeps their evidence."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from pytest_jetson.bench.diagnosis import diagnose
+from pytest_jetson.bench.energy import SHORTEST_PHASE_S, phase_watts
+from pytest_jetson.bench.latency import pooled_figures, round_samples
+from pytest_jetson.bench.station import wait_until_idle
+from pytest_jetson.bench.subject import Bench, Subject
+from pytest_jetson.bench.watch import Watch
+from pytest_jetson.board.tally import Tally
+from pytest_jetson.engines.child import Failed
+from pytest_jetson.engines.protocol import Session, Supervision
+from pytest_jetson.gates.placement import offload_finding
+from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.results import Measurement
+from pytest_jetson.records.settings import Workload
+from pytest_jetson.records.units import MIB, format_bytes
+
+# Far enough above the kernel's own limit that a load can be caught between two readings.
+_WATCHDOG_BYTES = 160 * MIB
+_LOWEST_WATCHDOG_BYTES = 48 * MIB
+
+
+class Rounds:
+    def __init__(self, bench: Bench, subject: Subject, workload: Workload, name: str) -> None:
+        self.bench, self.subject, self.workload = bench, subject, workload
+        self.tally = Tally(bench.state)
+        self.noted: list[Finding] = []
+        self.figures: dict[str, float] = {}
+        self.samples: defaultdict[str, list[float]] = defaultdict(list)
+        self.count = 0
+        self._blank = replace(
+            bench.blank(name, subject.engine.kind),
+            model=subject.info(workload),
+            settings=subject.settings,
+            workload=workload,
+            budget=subject.fit.budget if subject.fit else None,
+        )
+        self._environment = subject.build()
+        self._load: Load | None = None
+        self._fingerprint: tuple[Prediction, ...] = ()
+        self._finite = True
+        self._token_ms: list[tuple[float, ...]] = []
+        self._requests: list[Request] = []
+
+    def measurement(self) -> Measurement:
+        return replace(
+            self._blank,
+            samples={name: tuple(float(f"{v:.6g}") for v in values) for name, values in self.samples.items()},
+            figures=self.figures | pooled_figures(self._requests, self.workload.n_prompt),
+            environment=self._blank.environment | self._environment,
+            load=self._load,
+            telemetry=self.tally.summary(),
+            fingerprint=self._fingerprint if self._finite else (),
+            finite=self._finite,
+            token_ms=tuple(self._token_ms),
+        )
+
+    def add(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self.samples[name].append(value)
+
+    def note(self, finding: Finding | None) -> None:
+        """A finding that ends the measurement, unless it is waived."""
+        if finding and finding.code not in self.bench.limits.waive:
+            raise Refused(finding)
+        if finding and all(known.code != finding.code for known in self.noted):
+            self.noted.append(finding)
+
+    def check_output(self, evidence: Timing | Request) -> None:
+        self._finite = self._finite and evidence.finite
+
+    def run(self, watch: Watch, keep_speed: bool = True) -> None:
+        """One fresh process, alone on the board."""
+        self.count += 1
+        with self.solo(watch) as session:
+            values = {}
+            if self.workload.method == "request":
+                values = self._run_requests(watch, session)
+            elif self.workload.n_prompt:
+                values = self._run_phase(watch, "prefill", session.prefill)
+            if self.workload.method == "measure" and self.workload.n_gen:
+                values |= self._run_phase(watch, "decode", session.decode)
+            self.add({name: value for name, value in values.items() if keep_speed or not name.endswith("_tok_s")})
+
+    @contextmanager
+    def solo(self, watch: Watch) -> Iterator[Session]:
+        """A warm engine whose memory is judged, and whose output is checked the first time."""
+        self.note(wait_until_idle(lambda: watch.sample().gpu_load))
+        first = self._load is None
+        try:
+            with watch.recording(self.tally), self.session(watch) as session:
+                with watch.phase("warm-up"):
+                    session.warm_up()
+                yield session
+                if first:
+                    self._fingerprint = session.fingerprint()
+                    self._finite &= all(math.isfinite(sum(p.logprobs)) for p in self._fingerprint)
+        finally:
+            if (lowest := watch.lowest_available_bytes) is not None:
+                # Mapped weights count as available, although the model cannot run without them.
+                self.add({"headroom_mib": (lowest - (self._load.mapped_bytes if self._load else 0)) / MIB})
+
+    @contextmanager
+    def session(self, watch: Watch) -> Iterator[Session]:
+        subject = self.subject
+        supervision = Supervision(self.bench.limits.stall_timeout, lambda: self._watchdog(watch))
+        try:
+            with watch.phase("load"):
+                session = subject.engine.start(subject.job(self.workload), supervision)
+        except Failed as failure:
+            raise Refused(self._explained(failure, watch)) from None
+        with closing(session):
+            self._load = session.load
+            self._environment |= session.environment
+            asked = subject.settings.n_gpu_layers
+            self.note(offload_finding(asked, session.load, subject.engine.kind, self.bench.board.can_offload))
+            try:
+                yield session
+            finally:
+                self._environment |= session.environment  # llama-bench names its build only with a result.
+
+    def _run_phase(self, watch: Watch, phase: str, step: Callable[[], Timing]) -> dict[str, float]:
+        # Repeats make one steady stretch for the power sensor, unless the cache is refilled between them.
+        lengthen = bool(watch.power) and self.subject.engine.interactive and not self.workload.n_depth
+        with watch.phase(phase):
+            timings = [step()]
+            while lengthen and timings[-1].end_s - timings[0].start_s < SHORTEST_PHASE_S:
+                timings.append(step())
+        for timing in timings:
+            self.check_output(timing)
+        if timings[0].token_s:
+            self._token_ms.append(tuple(float(f"{seconds * 1e3:.4g}") for seconds in timings[0].token_s))
+        tok_s = sum(timing.n_tokens for timing in timings) / sum(timing.seconds for timing in timings)
+        return _with_energy(watch, phase, tok_s, timings)
+
+    def _run_requests(self, watch: Watch, session: Session) -> dict[str, float]:
+        requests = []
+        with watch.phase("request"):
+            for index in range(self.workload.repetitions):
+                self.bench.progress(f"round {self.count}, request {index + 1} of {self.workload.repetitions}")
+                requests.append(session.request())
+                self.check_output(requests[-1])
+        self._requests += requests
+        tok_s = sum(request.n_gen for request in requests) / sum(request.arrivals_s[-1] for request in requests)
+        return round_samples(requests, self.workload.n_prompt) | _with_energy(watch, "request", tok_s, requests)
+
+    def _watchdog(self, watch: Watch) -> None:
+        floor = max(min(_WATCHDOG_BYTES, self.bench.limits.min_headroom), _LOWEST_WATCHDOG_BYTES)
+        if (available := watch.available_bytes()) is not None and available < floor and (fit := self.subject.fit):
+            why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to. "
+            raise Refused(fit.refusal(f"{why}By the estimate, "))
+
+    def _explained(self, failure: Failed, watch: Watch) -> Finding:
+        finding = failure.finding
+        l4t, use_mmap = self.bench.board.identity.l4t, self.subject.settings.use_mmap
+        if finding.code == "load-failed" and (found := diagnose(failure.log, l4t, watch.sensors.memory.read(), use_mmap)):
+            return Finding(finding.code, f"{found.kind}: {finding.message}", "\n".join(found.causes))
+        return finding
+
+
+def _with_energy(watch: Watch, phase: str, tok_s: float, spans: Sequence[Timing | Request]) -> dict[str, float]:
+    values = {f"{phase}_tok_s": tok_s} | phase_watts(phase, watch.power.copy(), spans[0].start_s, spans[-1].end_s)
+    if watts := values.get(f"{phase}_w"):
+        values[f"{phase}_mj_per_token"] = 1000 * watts / tok_s
+    return values

@@ -1,0 +1,102 @@
+"""A board for the length of a run: locked, put in a mode when a test needs one, and handed back as found."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+
+from pytest_jetson.board.board import Board
+from pytest_jetson.board.conf import Mode
+from pytest_jetson.board.control import Control
+from pytest_jetson.board.lock import BoardLock
+from pytest_jetson.board.sensors import Sensors
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.board import NEAR_TRIP_C, BoardState
+from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.limits import Limits
+
+Progress = Callable[[str], None]
+_BUSY_LOAD = 0.2
+_IDLE_WAIT_S = 3.0
+
+
+class Station:
+    def __init__(self, board: Board, lock_clocks: bool, progress: Progress, announce: Progress) -> None:
+        self.board = board
+        self._lock_clocks = lock_clocks
+        self._progress, self._announce = progress, announce
+        self._lock = BoardLock(board.root)
+        self._control = Control(board)
+        self._claimed = False
+        self._waited = False
+        self._refused: dict[Mode | None, Finding] = {}
+
+    def enter(self, mode: Mode | None, limits: Limits) -> tuple[BoardState, list[Finding]]:
+        """Raises Refused if the board cannot be had in this mode."""
+        self._claim(limits)
+        if mode in self._refused:
+            raise Refused(self._refused[mode])
+        try:
+            self._control.enter(mode, self._lock_clocks)
+        except Refused as refusal:
+            self._refused[mode] = refusal.finding
+            raise
+        state, findings = self.board.inspect()
+        if hot := wait_until_cool(self.board.sensors(), state.trip_c, limits, self._progress):
+            return state, [hot, *findings]
+        # A board that was being cooled had its caps lowered.
+        return self.board.inspect() if state.is_jetson else (state, findings)
+
+    def close(self) -> str | None:
+        """Says what was restored. Raises JetsonError if it could not be."""
+        try:
+            return self._control.restore()
+        finally:
+            self._lock.release()
+
+    def _claim(self, limits: Limits) -> None:
+        if self._claimed:
+            return
+        # One wait for a run, not one for each of its tests.
+        timeout_s, self._waited = 0 if self._waited else limits.lock_timeout, True
+        try:
+            self._lock.acquire(timeout_s, self._progress)
+        except OSError as error:
+            self._announce(f"warning: cannot open {self._lock.path} ({error.strerror}), so other runs are not kept out")
+        try:
+            recovered = self._control.recover()
+        except JetsonError as error:
+            raise Refused(Finding("mode-switch-failed", f"after an interrupted run, {error}")) from None
+        self._claimed = True
+        if recovered:
+            self._announce(recovered)
+
+
+def wait_until_cool(sensors: Sensors, trip_c: float | None, limits: Limits, progress: Progress) -> Finding | None:
+    deadline = time.monotonic() + limits.cooldown_timeout
+    while trip_c and (temp_c := sensors.thermal.hottest_c()) and temp_c >= trip_c - NEAR_TRIP_C:
+        if time.monotonic() >= deadline:
+            message = (
+                f"the board is at {temp_c:.1f} C after {limits.cooldown_timeout:g} s of waiting, "
+                f"within {NEAR_TRIP_C:g} C of the {trip_c:g} C at which it cuts clocks"
+            )
+            return Finding("board-hot", message, "check the fan and the airflow, or raise --jetson-cooldown-timeout")
+        progress(f"waiting for the board to cool from {temp_c:.0f} C to below {trip_c - NEAR_TRIP_C:.0f} C")
+        time.sleep(0.25)
+    return None
+
+
+def wait_until_idle(read_load: Callable[[], float | None]) -> Finding | None:
+    """Our own last round, or a desktop's redraw, passes within the wait. Another program's work does not."""
+    deadline = time.monotonic() + _IDLE_WAIT_S
+    while True:
+        loads = []
+        for _ in range(3):
+            if (load := read_load()) is None:
+                return None
+            loads.append(load)
+            time.sleep(0.02)
+        if max(loads) < _BUSY_LOAD:
+            return None
+        if time.monotonic() >= deadline:
+            message = f"another program keeps the GPU {max(median(loads), _BUSY_LOAD):.0%} busy"
+            return Finding("board-busy", message, "stop it; `sudo fuser -v /dev/nvhost-gpu /dev/nvmap` names it")

@@ -1,0 +1,145 @@
+"""Samples the board from a thread while something runs."""
+
+import os
+import pty
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from pytest_jetson.board.board import Board
+from pytest_jetson.board.tally import Tally
+from pytest_jetson.board.tegrastats import parse_line
+from pytest_jetson.engines.child import Tethered
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.telemetry import Sample
+
+PERIOD_S = 0.25
+_FROM_TEGRASTATS = ("temp_c", "gpu_load", "gpu_hz", "emc_hz", "rails_w")
+_STALE_S = 2.0
+_MOST_POWER_READINGS = 4096
+
+
+class Tegrastats:
+    """Our own tegrastats, for what sysfs does not show. It is ended by its pid: --stop would end everyone's."""
+
+    def __init__(self, program: str) -> None:
+        # Into a pipe, some releases hold their lines back.
+        self._terminal, theirs = pty.openpty()
+        try:
+            self._process = Tethered([program, "--interval", str(round(PERIOD_S * 1000))], stdout=theirs)
+        except JetsonError:
+            os.close(self._terminal)
+            raise
+        finally:
+            os.close(theirs)
+        os.set_blocking(self._terminal, False)
+        self._pending = b""
+        self._latest: Sample | None = None
+
+    def latest(self) -> Sample | None:
+        with suppress(OSError):
+            while chunk := os.read(self._terminal, 65536):
+                *lines, self._pending = (self._pending + chunk).split(b"\n")
+                if lines and (sample := parse_line(lines[-1].decode(errors="replace"), 0)):
+                    self._latest = sample._replace(time_s=time.monotonic())
+        return self._latest if self._latest and time.monotonic() - self._latest.time_s < _STALE_S else None
+
+    def close(self) -> None:
+        self._process.close()
+        os.close(self._terminal)
+
+
+class Watch:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self.sensors = board.sensors()
+        self.power: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=_MOST_POWER_READINGS)
+        self.lowest_available_bytes: int | None = None
+        self._tally: Tally | None = None
+        self._phase = ""
+        self._judge_memory = True
+        self._tegrastats: Tegrastats | None = None
+        self._mutex = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True, name="pytest-jetson-watch")
+        self._error: Exception | None = None
+
+    def __enter__(self) -> "Watch":
+        missing = set(_gaps(self.sensors.sample()))
+        if os.geteuid() != 0:
+            missing -= {"gpu_hz", "emc_hz"}  # It shows clocks only to root.
+        if missing and self._board.is_jetson and (program := self._board.root.which("tegrastats")):
+            with suppress(JetsonError, OSError):  # The gates name what stays unread.
+                self._tegrastats = tegrastats = Tegrastats(program)
+                deadline = time.monotonic() + _STALE_S
+                while not tegrastats.latest() and time.monotonic() < deadline:
+                    time.sleep(0.05)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        if self._tegrastats:
+            self._tegrastats.close()
+        if self._error:
+            raise self._error
+
+    @contextmanager
+    def recording(self, tally: Tally, judge_memory: bool = True) -> Iterator[None]:
+        """Samples go to this tally, from one at the start to one at the end."""
+        with self._mutex:
+            tally.pause_memory()
+            self._tally, self._judge_memory, self.lowest_available_bytes = tally, judge_memory, None
+        self.sample()
+        try:
+            yield
+        finally:
+            self.sample()
+            with self._mutex:
+                self._tally = None
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        self._phase = name
+        try:
+            yield
+        finally:
+            self.sample()  # Even a phase shorter than the period has one.
+            self._phase = ""
+
+    def sample(self) -> Sample:
+        with self._mutex:
+            sample = self.sensors.sample()
+            if self._tegrastats and (extra := self._tegrastats.latest()):
+                sample = sample._replace(**{field: getattr(extra, field) for field in _gaps(sample)})
+            self._note_available(sample.available_bytes)
+            if sample.rails_w:
+                self.power.append((sample.time_s, sample.rails_w))
+            if self._tally:
+                self._tally.add(sample, self._phase, self._judge_memory)
+            return sample
+
+    def available_bytes(self) -> int | None:
+        """A quick reading of memory alone, which counts towards the lowest."""
+        available = self.sensors.memory.available_bytes()
+        with self._mutex:
+            self._note_available(available)
+        return available
+
+    def _note_available(self, available: int | None) -> None:
+        if available is not None and (self.lowest_available_bytes is None or available < self.lowest_available_bytes):
+            self.lowest_available_bytes = available
+
+    def _run(self) -> None:
+        try:
+            while not self._stop.wait(PERIOD_S):
+                self.sample()
+        except Exception as error:  # A dead sampler must not look like a healthy board.
+            self._error = error
+
+
+def _gaps(sample: Sample) -> list[str]:
+    return [field for field in _FROM_TEGRASTATS if getattr(sample, field) in (None, {})]

@@ -1,0 +1,1 @@
+"""The board: identity, power modes, clocks, telemetry and the lock."""

@@ -1,0 +1,94 @@
+"""Parses nvpmodel.conf, and what `nvpmodel -q` prints."""
+
+import re
+from dataclasses import dataclass
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.board import mode_key
+
+_NO_CAP_FROM = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Setting:
+    param: str
+    arg: str
+    value: int
+    paths: tuple[str, ...]  # for the newer kernel first
+
+
+@dataclass(frozen=True)
+class Mode:
+    id: int
+    name: str
+    settings: tuple[Setting, ...] = ()
+
+    @property
+    def masks(self) -> dict[str, Setting]:
+        return {setting.arg: setting for setting in self.settings if setting.arg.endswith("_PG_MASK")}
+
+    def cap_hz(self, param: str) -> int | None:
+        """The cap on GPU or EMC, or None where the mode sets none."""
+        values = [s.value for s in self.settings if (s.param, s.arg) == (param, "MAX_FREQ")]
+        return values[-1] if values and is_cap(values[-1]) else None
+
+
+def is_cap(value: int) -> bool:
+    """No cap is written -1 or 0, and reads back as the largest integer of 32 or 64 bits."""
+    return 0 < value < 2**40 and value != _NO_CAP_FROM
+
+
+def parse_modes(text: str) -> tuple[Mode, ...]:
+    paths: dict[tuple[str, str], str] = {}
+    blocks: list[tuple[int, str, list[tuple[str, str, int]]]] = []
+    tag, param = "", ""
+    for number, raw in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+        line = raw.partition("#")[0].strip()
+        words = line.split()
+        if line.startswith("<"):
+            tag, *pairs = line.strip("<> \t").split() or [""]
+            fields = dict(pair.partition("=")[::2] for pair in pairs)
+            param = fields.get("NAME", "")
+            if tag == "POWER_MODEL":
+                if (mode_id := _integer(fields.get("ID", ""))) is None or not param:
+                    raise JetsonError(f"line {number} needs an ID and a NAME: {line[:80]}")
+                blocks.append((mode_id, param, []))
+        elif tag == "PARAM" and len(words) >= 2:
+            paths[param, words[0]] = words[1]
+        elif tag == "POWER_MODEL" and len(words) >= 3 and (value := _integer(words[2])) is not None:
+            blocks[-1][2].append((words[0], words[1], value))
+    if not blocks:
+        raise JetsonError("it defines no POWER_MODEL")
+
+    def setting(param: str, arg: str, value: int) -> Setting:
+        keys = (param, f"{arg}_KNEXT"), (param, arg)
+        return Setting(param, arg, value, tuple(paths[key] for key in keys if key in paths))
+
+    return tuple(Mode(mode_id, name, tuple(setting(*line) for line in lines)) for mode_id, name, lines in blocks)
+
+
+def _integer(text: str) -> int | None:
+    if re.fullmatch(r"-?[0-9]{1,20}", text):
+        return int(text)
+    return int(text, 16) if re.fullmatch(r"0x[0-9a-fA-F]{1,16}", text) else None
+
+
+def find_mode(modes: tuple[Mode, ...], wanted: str) -> Mode:
+    by_id = [mode for mode in modes if str(mode.id) == wanted.strip()]
+    found = by_id or [mode for mode in modes if mode_key(mode.name) == mode_key(wanted)]
+    if len(found) == 1:
+        return found[0]
+    listed = ", ".join(f"{mode.name} (id {mode.id})" for mode in modes)
+    problem = f"{wanted!r} names several modes, so give an id" if found else f"this board has no mode {wanted!r}"
+    raise JetsonError(f"{problem}. Its modes are {listed}")
+
+
+def parse_query(text: str) -> tuple[int, str] | None:
+    """The id and name in the answer to `nvpmodel -q`, which errors may follow."""
+    match = re.search(r"NV Power Mode: *(\S.*?)\s*\n\s*(\d{1,9})\s*$", text, re.M)
+    return (int(match[2]), match[1]) if match else None
+
+
+def parse_status(text: str) -> int | None:
+    match = re.search(r"pmode:(\d{1,9})", text)
+    return int(match[1]) if match else None

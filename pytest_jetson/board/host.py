@@ -1,0 +1,44 @@
+"""The CPU's cache, and the memory bandwidth of a machine that has no EMC clock to read."""
+
+import re
+import subprocess
+import sys
+
+from pytest_jetson.board.clocks import CPUS
+from pytest_jetson.board.root import Root
+from pytest_jetson.records.units import GIB, KIB, MIB
+
+# In a process of its own, to keep its memory out of ours. max() is bound by memory, where sum() is not.
+_PROBE = """
+import os, sys, time
+from concurrent.futures import ThreadPoolExecutor
+import numpy
+size, threads = int(sys.argv[1]), len(os.sched_getaffinity(0))
+parts = numpy.array_split(numpy.ones(size // 4, numpy.int32), threads)
+times = []
+with ThreadPoolExecutor(threads) as pool:
+    for _ in range(5):
+        start = time.perf_counter()
+        list(pool.map(numpy.max, parts))
+        times.append(time.perf_counter() - start)
+print(size / min(times) / 1e9)
+"""
+
+
+def measure_bandwidth_gb_s(available_bytes: int | None) -> float | None:
+    size = min(GIB, (available_bytes or GIB) // 4)
+    try:
+        return round(float(subprocess.check_output([sys.executable, "-c", _PROBE, str(size)], timeout=60)), 1)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
+def cpu_cache_bytes(root: Root) -> int | None:
+    sizes = (root.read(f"{cache}/size") or "" for cache in root.children(f"{CPUS}/cpu0/cache", "index*"))
+    found = filter(None, (re.fullmatch(r"(\d+)([KM])", size) for size in sizes))
+    return max((int(size[1]) * (KIB if size[2] == "K" else MIB) for size in found), default=None)
+
+
+def cpu_name(root: Root) -> str | None:
+    match = re.search(r"^model name\s*: (.+)", root.read("/proc/cpuinfo") or "", re.M)
+    return match[1] if match else None

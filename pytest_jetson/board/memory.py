@@ -1,0 +1,56 @@
+"""The board's memory and swap."""
+
+import re
+from collections.abc import Mapping
+
+from pytest_jetson.board.root import Root, read_node, read_number
+from pytest_jetson.records.units import KIB
+
+_PAGE_BYTES = 4 * KIB
+_MEMINFO = re.compile(r"\n(MemTotal|MemFree|MemAvailable|SwapTotal|SwapFree|CmaFree): +(\d+)")
+
+
+def parse_meminfo(text: str) -> dict[str, int]:
+    return {name: int(kib) * KIB for name, kib in _MEMINFO.findall("\n" + text)}
+
+
+class Memory:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._meminfo = str(root.path("/proc/meminfo"))
+        self._vmstat = str(root.path("/proc/vmstat"))
+        self._cgroup = root.path("/sys/fs/cgroup")
+        self._limit_bytes = read_number(self._cgroup / "memory.max")
+
+    def read(self) -> Mapping[str, int]:
+        """Fields of /proc/meminfo, with MemAvailable cut down to what a container's limit leaves."""
+        fields = parse_meminfo(read_node(self._meminfo) or "")
+        if self._limit_bytes and "MemAvailable" in fields:
+            cached = re.findall(r"^(?:in)?active_file (\d+)", read_node(self._cgroup / "memory.stat") or "", re.M)
+            used = (read_number(self._cgroup / "memory.current") or 0) - sum(map(int, cached))
+            fields["MemAvailable"] = min(fields["MemAvailable"], max(self._limit_bytes - used, 0))
+        return fields
+
+    def available_bytes(self) -> int | None:
+        return self.read().get("MemAvailable")
+
+    def swapped_in_bytes(self) -> int | None:
+        match = re.search(r"pswpin (\d+)", read_node(self._vmstat) or "")
+        return int(match[1]) * _PAGE_BYTES if match else None
+
+    def card_swap(self) -> tuple[str, ...]:
+        return swap_on_cards(self._root.read("/proc/swaps") or "", self._root.read("/proc/mounts") or "")
+
+
+def swap_on_cards(swaps: str, mounts: str) -> tuple[str, ...]:
+    """Swap partitions and files on an SD card or eMMC, as opposed to zram or an SSD."""
+    devices = {words[1]: words[0] for words in map(str.split, mounts.splitlines()) if len(words) > 1}
+
+    def device_of(name: str) -> str:
+        if name.startswith("/dev/"):
+            return name
+        holding = [point for point in devices if name.startswith(point.rstrip("/") + "/")]
+        return devices[max(holding, key=len)] if holding else ""
+
+    names = [line.split()[0] for line in swaps.splitlines()[1:] if line.strip()]
+    return tuple(name for name in names if "mmcblk" in device_of(name))

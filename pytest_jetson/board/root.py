@@ -1,0 +1,117 @@
+"""The one way to the board: a folder for its files, and a runner for its programs."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+_MOST_LINKS = 40
+_COMMAND_TIMEOUT_S = 60
+
+
+def read_node(path: Path | str | None) -> str | None:
+    if path is None:
+        return None
+    # A powered-down zone answers EAGAIN, which a text file object turns into a TypeError.
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.read(descriptor, 4096)
+            # /proc gives a page at a time, ending on a whole line.
+            while len(data) > 2048 and (more := os.read(descriptor, 65536)):
+                data += more
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data.decode("utf-8-sig", "replace").strip()
+
+
+def read_number(path: Path | str | None) -> int | None:
+    try:
+        return int(read_node(path) or "")
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    output: str
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(self.output.strip().splitlines()[-4:]) or f"exit status {self.status}"
+
+
+class Root:
+    def __init__(self, folder: Path, search_path: str | None = None) -> None:
+        self.folder = folder
+        self._search_path = search_path
+
+    def path(self, name: str) -> Path:
+        """Where a path of the board's is. Absolute links, such as /etc/nvpmodel.conf, stay under the root."""
+        if self.folder == Path("/"):
+            return Path(name)
+        here, pending, links = self.folder, list(PurePosixPath(name).parts), 0
+        while pending:
+            part = pending.pop(0)
+            if part.startswith("/"):
+                here = self.folder
+            elif part == "..":
+                here = here if here == self.folder else here.parent
+            else:
+                here /= part
+                with suppress(OSError):
+                    if links < _MOST_LINKS:
+                        pending[:0] = here.readlink().parts
+                        here, links = here.parent, links + 1
+        return here
+
+    def read(self, name: str) -> str | None:
+        return read_node(self.path(name))
+
+    def exists(self, name: str) -> bool:
+        """Whether it is there for us. Unlike Path.exists, a folder that needs root is no error."""
+        return os.access(self.path(name), os.F_OK)
+
+    def first(self, *names: str) -> Path | None:
+        return next((self.path(name) for name in names if self.exists(name)), None)
+
+    def children(self, folder: str, pattern: str) -> list[str]:
+        """Matching entries as board paths, in numeric order."""
+        try:
+            names = [entry.name for entry in self.path(folder).glob(pattern)]
+        except OSError:
+            return []
+        return [f"{folder}/{name}" for name in sorted(names, key=lambda name: (len(name), name))]
+
+    def which(self, program: str) -> str | None:
+        # A user's PATH can lack sbin, where nvpmodel lives.
+        search_path = self._search_path or os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+        return shutil.which(program, path=search_path)
+
+    def run(self, program: str, *arguments: str, as_root: bool = False) -> Outcome:
+        """Run a program with nothing on stdin, so that a prompt is declined and never waited for."""
+        needed = ["sudo", program] if as_root and os.geteuid() != 0 else [program]
+        argv = []
+        for name in needed:
+            if not (found := self.which(name)):
+                return Outcome(127, f"{name} is not on PATH")
+            argv += [found, "-n"] if name != program else [found]
+        try:
+            done = subprocess.run(
+                [*argv, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=_COMMAND_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired as error:
+            said = (error.output or b"").decode(errors="replace")
+            return Outcome(124, f"{said}\n{program} did not finish within {_COMMAND_TIMEOUT_S} s")
+        except OSError as error:
+            return Outcome(126, f"cannot run {argv[0]}: {error.strerror}")
+        return Outcome(done.returncode, done.stdout.decode(errors="replace"))

@@ -1,0 +1,173 @@
+"""Folds a stream of samples into `Telemetry`, in constant space."""
+
+from collections import Counter
+from statistics import median_low
+from typing import TypeVar
+
+from pytest_jetson.board.power import module_watts
+from pytest_jetson.records.board import CLOCK_SLACK, BoardState
+from pytest_jetson.records.telemetry import Sample, Telemetry, Thinned, Timeline
+
+_BUSY = 0.9
+_RAMP_S = 1.5  # An unlocked clock lags the load.
+_WINDOW = 5
+_TIMELINE_POINTS = 160
+Number = TypeVar("Number", int, float)
+
+
+def _lower(known: Number | None, new: Number | None) -> Number | None:
+    return known if new is None or (known is not None and known <= new) else new
+
+
+class _LoadedClock:
+    """The GPU's clock while it has been busy for long enough to have reached its cap."""
+
+    def __init__(self) -> None:
+        self.fall_hz: tuple[int, int] | None = None
+        self._counts: Counter[int] = Counter()
+        self._busy_since_s: float | None = None
+        self._window: list[int] = []
+        self._best_hz = 0
+
+    def add(self, sample: Sample) -> None:
+        if sample.gpu_load is None or sample.gpu_load < _BUSY or not sample.gpu_hz:
+            self._busy_since_s = None
+            return
+        if self._busy_since_s is None:
+            self._busy_since_s = sample.time_s
+        if sample.time_s - self._busy_since_s < _RAMP_S:
+            return
+        self._counts[round(sample.gpu_hz, -6)] += 1
+        self._window.append(sample.gpu_hz)
+        if len(self._window) == _WINDOW:
+            level, self._window = median_low(self._window), []
+            self._best_hz = max(self._best_hz, level)
+            deepest = self.fall_hz[1] / self.fall_hz[0] if self.fall_hz else 1 - CLOCK_SLACK
+            if level / self._best_hz < deepest:
+                self.fall_hz = self._best_hz, level
+
+    @property
+    def held_hz(self) -> int | None:
+        total = remaining = self._counts.total()
+        for hz in sorted(self._counts) if total >= _WINDOW else ():
+            remaining -= self._counts[hz]
+            if remaining < total / 2:
+                return hz
+        return None
+
+
+class _Memory:
+    def __init__(self) -> None:
+        self.available: int | None = None
+        self.free: int | None = None
+        self.cma_free: int | None = None
+        self.swap_growth: int | None = None
+        self.swapped_in: int | None = None
+        self._swap_rise = 0
+        self.previous: Sample | None = None
+
+    def add(self, sample: Sample) -> None:
+        self.available = _lower(self.available, sample.available_bytes)
+        self.free = _lower(self.free, sample.free_bytes)
+        self.cma_free = _lower(self.cma_free, sample.cma_free_bytes)
+        previous, self.previous = self.previous or sample, sample
+        if sample.swap_used_bytes is not None and previous.swap_used_bytes is not None:
+            self._swap_rise = max(self._swap_rise + sample.swap_used_bytes - previous.swap_used_bytes, 0)
+            self.swap_growth = max(self.swap_growth or 0, self._swap_rise)
+        if sample.swapped_in_bytes is not None and previous.swapped_in_bytes is not None:
+            self.swapped_in = (self.swapped_in or 0) + max(sample.swapped_in_bytes - previous.swapped_in_bytes, 0)
+
+
+class Tally:
+    """`board` is the verified state that the samples are held to. A log has none."""
+
+    def __init__(self, board: BoardState | None = None) -> None:
+        self._board = board
+        self._memory = _Memory()
+        self._clock = _LoadedClock()
+        self._points: Thinned[tuple[Sample, str]] = Thinned(_TIMELINE_POINTS)
+        self._first: Sample | None = None
+        self._last: Sample | None = None
+        self._count = 0
+        self._peak_c: float | None = None
+        self._has_power = False
+        self._cooling: dict[str, str] = {}
+        self._lowered_hz: dict[str, int] = {}
+        self._changes: dict[str, str] = {}
+
+    def add(self, sample: Sample, phase: str = "", judge_memory: bool = True) -> None:
+        self._first, self._last = self._first or sample, sample
+        self._count += 1
+        self._points.add((sample, phase))
+        self._clock.add(sample)
+        self._has_power = self._has_power or module_watts(sample.rails_w) is not None
+        if judge_memory:
+            self._memory.add(sample)
+        else:
+            self.pause_memory()
+        if sample.temp_c is not None and (self._peak_c is None or sample.temp_c > self._peak_c):
+            self._peak_c = sample.temp_c
+        for device in sample.cooling:
+            self._cooling.setdefault(device, phase)
+        if self._board:
+            self._hold_to(self._board, sample)
+
+    def pause_memory(self) -> None:
+        """Whatever swap does between the last sample and the next is not ours."""
+        self._memory.previous = None
+
+    def _hold_to(self, board: BoardState, sample: Sample) -> None:
+        if sample.mode_id is not None and board.mode_id is not None and sample.mode_id != board.mode_id:
+            self._changes["mode"] = f"the mode went from {board.mode} (id {board.mode_id}) to id {sample.mode_id}"
+            return  # Its caps are then another mode's, and say nothing about throttling.
+        lowered = False
+        for clock, hz in sample.caps_hz.items():
+            verified_hz = board.caps_hz.get(clock, hz)
+            if hz < verified_hz * (1 - CLOCK_SLACK):
+                self._lowered_hz[clock] = min(hz, self._lowered_hz.get(clock, hz))
+                lowered = True
+            elif hz > verified_hz * (1 + CLOCK_SLACK) and not self._cooling:
+                self._changes[clock] = f"the {clock} cap rose from {verified_hz / 1e6:.0f} to {hz / 1e6:.0f} MHz"
+        # A cap that is pushed down to the floor looks like a lock.
+        if sample.locked is not None and sample.locked != board.locked and not lowered:
+            self._changes["lock"] = f"the clocks were {'locked' if sample.locked else 'unlocked'}"
+
+    def summary(self) -> Telemetry:
+        if not self._first or not self._last:
+            return Telemetry()
+        counts = self._first.over_current_count, self._last.over_current_count
+        return Telemetry(
+            samples=self._count,
+            duration_s=round(self._last.time_s - self._first.time_s, 3),
+            lowest_available_bytes=self._memory.available,
+            lowest_free_bytes=self._memory.free,
+            lowest_cma_free_bytes=self._memory.cma_free,
+            swap_growth_bytes=self._memory.swap_growth,
+            swapped_in_bytes=self._memory.swapped_in,
+            peak_temp_c=self._peak_c,
+            cooling=dict(self._cooling),
+            lowered_caps_hz={} if "mode" in self._changes else dict(self._lowered_hz),
+            mode_changes=(self._changes["mode"],) if "mode" in self._changes else tuple(self._changes.values()),
+            held_gpu_hz=self._clock.held_hz,
+            gpu_fall_hz=self._clock.fall_hz,
+            over_current_events=None if counts[0] is None or counts[1] is None else counts[1] - counts[0],
+            has_power=self._has_power,
+            timeline=self._timeline(self._first.time_s),
+        )
+
+    def _timeline(self, start_s: float) -> Timeline:
+        samples = [sample for sample, _ in self._points.items]
+
+        def column(values: list[float | None], scale: float, digits: int) -> tuple[float | None, ...]:
+            scaled = tuple(None if value is None else round(value * scale, digits) for value in values)
+            return scaled if any(value is not None for value in scaled) else ()
+
+        return Timeline(
+            time_s=tuple(round(sample.time_s - start_s, 2) for sample in samples),
+            phase=tuple(phase for _, phase in self._points.items),
+            gpu_mhz=column([sample.gpu_hz for sample in samples], 1e-6, 0),
+            cpu_mhz=column([sample.cpu_hz for sample in samples], 1e-6, 0),
+            emc_mhz=column([sample.emc_hz for sample in samples], 1e-6, 0),
+            temp_c=column([sample.temp_c for sample in samples], 1, 1),
+            power_w=column([module_watts(sample.rails_w) for sample in samples], 1, 2),
+        )

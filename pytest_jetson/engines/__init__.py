@@ -1,0 +1,1 @@
+"""Builds of llama.cpp behind one protocol, each in a supervised child process."""

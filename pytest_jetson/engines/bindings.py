@@ -1,0 +1,133 @@
+"""The `python` engine: our worker, under an interpreter that has llama-cpp-python."""
+
+import json
+import os
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pytest_jetson.engines import worker
+from pytest_jetson.engines.child import LOADING, Child, Failed, Line
+from pytest_jetson.engines.log import enabled_features, read_load
+from pytest_jetson.engines.protocol import (
+    FINGERPRINT_POSITIONS,
+    FINGERPRINT_TOP,
+    SAMPLING,
+    Job,
+    Supervision,
+    settings_in_effect,
+)
+from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+from pytest_jetson.records.settings import CACHE_TYPES
+
+
+class Bindings:
+    kind = "python"
+    takes_turns = True
+    interactive = True
+
+    def __init__(self, interpreter: str) -> None:
+        self._interpreter = interpreter
+
+    def identify(self) -> dict[str, str]:
+        return _build(self._identity)
+
+    def check(self, job: Job) -> None:
+        """The worker can do all that a test can ask for."""
+
+    def dry_run(self, job: Job, supervision: Supervision) -> Load | None:
+        try:
+            if not self._identity["has_dry_run"]:
+                return None
+            with closing(self._spawn(supervision)) as child:
+                answer = _load(child, job, dry_run=True)
+                return replace(read_load(child.log), weights_bytes=answer["weights_bytes"])
+        except Failed:
+            return None  # The real load fails in the same way, and is the one to explain it.
+
+    def start(self, job: Job, supervision: Supervision) -> "BindingsSession":
+        with self._spawn(supervision).closed_on_error() as child:
+            return BindingsSession(child, job)
+
+    @cached_property
+    def _identity(self) -> dict[str, Any]:
+        with closing(self._spawn(Supervision(120))) as child:
+            return _ask(child, LOADING, do="identify")
+
+    def _spawn(self, supervision: Supervision) -> Child:
+        return Child([self._interpreter, worker.__file__], supervision)
+
+
+class BindingsSession:
+    def __init__(self, child: Child, job: Job) -> None:
+        self._child, self._job, self._workload = child, job, job.workload
+        build = _build(_ask(child, LOADING, do="identify"))
+        reported = _load(child, job, dry_run=False)["settings"]
+        self.load = read_load(child.log)
+        self.environment = build | settings_in_effect(job, self.load, **reported)
+
+    def warm_up(self) -> None:
+        # One whole micro-batch touches every buffer and kernel that the prompt will.
+        if count := min(self._workload.n_prompt, self._job.settings.n_ubatch):
+            _ask(self._child, "warm-up", do="prefill", count=count, depth=0)
+        if count := min(self._workload.n_gen, 4):
+            _ask(self._child, "warm-up", do="decode", first=0, count=count, depth=0)
+
+    def prefill(self) -> Timing:
+        workload = self._workload
+        return Timing(**_ask(self._child, "prefill", do="prefill", count=workload.n_prompt, depth=workload.n_depth))
+
+    def decode(self) -> Timing:
+        return self.decode_turn(0, self._workload.n_gen)
+
+    def decode_turn(self, first: int, count: int) -> Timing:
+        answer = _ask(self._child, "decode", do="decode", first=first, count=count, depth=self._workload.n_depth)
+        return Timing(**answer | {"token_s": tuple(answer["token_s"])})
+
+    def request(self) -> Request:
+        counts = {"n_prompt": self._workload.n_prompt, "n_gen": self._workload.n_gen}
+        answer = _ask(self._child, "a request", do="request", sampling=SAMPLING, **counts)
+        return Request(**answer | {"arrivals_s": tuple(answer["arrivals_s"])})
+
+    def fingerprint(self) -> tuple[Prediction, ...]:
+        sizes = {"positions": FINGERPRINT_POSITIONS, "top": FINGERPRINT_TOP}
+        answer = _ask(self._child, "the output check", do="fingerprint", tokens=self._job.fingerprint_tokens(), **sizes)
+        return tuple(Prediction(tuple(p["tokens"]), tuple(p["logprobs"])) for p in answer["predictions"])
+
+    def close(self) -> None:
+        self._child.close()
+
+
+def _load(child: Child, job: Job, dry_run: bool) -> dict[str, Any]:
+    asked = job.settings
+    settings = vars(asked) | {
+        "n_threads": job.n_threads,
+        "n_gpu_layers": job.n_gpu_layers,
+        "type_k": CACHE_TYPES[asked.type_k],
+        "type_v": CACHE_TYPES[asked.type_v],
+    }
+    tokens = job.tokens(job.workload.context_needed)
+    return _ask(child, LOADING, do="load", path=os.fspath(job.path), settings=settings, tokens=tokens, dry_run=dry_run)
+
+
+def _ask(child: Child, phase: str, **command: object) -> dict[str, Any]:
+    child.progressed(phase)
+    child.send(json.dumps(command))
+    while True:
+        if not isinstance(line := child.wait(), Line):
+            continue
+        if not line.text.startswith(worker.MARKER):
+            child.keep(line.text)
+            continue
+        child.progressed()
+        answer: dict[str, Any] = json.loads(line.text.removeprefix(worker.MARKER))
+        if "error" in answer:
+            raise child.failure(answer["error"])
+        if "beat" not in answer:
+            return answer
+
+
+def _build(identity: dict[str, Any]) -> dict[str, str]:
+    build = {"bindings": identity["bindings"], "build features": enabled_features(identity["features"])}
+    return {"llama.cpp": identity["commit"], **build} if identity["commit"] else build

@@ -1,0 +1,45 @@
+"""Turns `python[:INTERPRETER]`, `llama-bench[:PATH]` or `llama-server[:PATH]` into an engine."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from pytest_jetson.engines.bindings import Bindings
+from pytest_jetson.engines.llama_bench import LlamaBench
+from pytest_jetson.engines.llama_server import LlamaServer
+from pytest_jetson.engines.protocol import Engine
+from pytest_jetson.errors import JetsonError
+
+_ENGINES: dict[str, Callable[[str], Engine]] = {
+    "python": Bindings,
+    "llama-bench": LlamaBench,
+    "llama-server": LlamaServer,
+}
+
+
+def choose_engine(spec: str, base: Path) -> Engine:
+    """A relative path starts at `base`. A bare name is looked up on PATH."""
+    kind, colon, program = str(spec).partition(":")
+    if kind not in _ENGINES or (colon and not program):
+        raise JetsonError(f"an engine is python[:INTERPRETER], llama-bench[:PATH] or llama-server[:PATH], got {spec!r}")
+    program = program or (sys.executable if kind == "python" else kind)
+    if os.sep in program:
+        # Links stay unresolved: a virtual environment's python is one.
+        program = str(base / Path(program).expanduser())
+    if not (found := shutil.which(program)):
+        where = "is not an executable file" if os.sep in program else f"is not on PATH. Give it as {kind}:PATH"
+        raise JetsonError(f"the engine's program {program} {where}")
+    return _ENGINES[kind](found)
+
+
+def default_threads() -> int:
+    """One for each physical core that we may use. llama.cpp slows badly with more."""
+    cores = set()
+    for cpu in os.sched_getaffinity(0):
+        try:
+            cores.add(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text())
+        except OSError:
+            cores.add(str(cpu))
+    return len(cores)

@@ -1,0 +1,68 @@
+"""Spells our settings for a llama.cpp program, by what its own --help offers."""
+
+import os
+import re
+from functools import cached_property
+
+from pytest_jetson.engines.child import output_of
+from pytest_jetson.engines.log import cause_lines
+from pytest_jetson.engines.protocol import Job
+from pytest_jetson.errors import JetsonError
+
+
+class Program:
+    def __init__(self, path: str, kind: str, telltale: str) -> None:
+        self.path = path
+        self._kind = kind
+        self._telltale = telltale  # a flag that only this kind of program has
+
+    @cached_property
+    def help(self) -> str:
+        return output_of([self.path, "--help"])
+
+    def verify(self) -> None:
+        if self._telltale not in self.help:
+            said = "; ".join(cause_lines(self.help, 2))
+            raise JetsonError(f"{self.path} is no working {self._kind}. Asked for --help, it said: {said}")
+
+    def usage(self, flag: str) -> str:
+        """The help line of a flag, or nothing if this build lacks it."""
+        match = re.search(rf"^ *(?:-[\w-]+,? +)*{re.escape(flag)}(?![\w-]).*", self.help, re.M)
+        return match[0] if match else ""
+
+    def if_offered(self, flag: str, *values: str) -> list[str]:
+        return [flag, *values] if self.usage(flag) else []
+
+    def common_flags(self, job: Job) -> list[str]:
+        settings = job.settings
+        values = {
+            "-m": job.path,
+            "-ngl": job.n_gpu_layers,
+            "-b": settings.n_batch,
+            "-ub": settings.n_ubatch,
+            "-t": job.n_threads,
+            "-ctk": settings.type_k,
+            "-ctv": settings.type_v,
+        }
+        flags = [str(word) for pair in values.items() for word in pair]
+        return [*flags, *self._flash_attention(settings.flash_attn), *self._mmap(settings.use_mmap)]
+
+    def _flash_attention(self, on: bool) -> list[str]:
+        usage = self.usage("--flash-attn")
+        if "on|off" in usage:
+            return ["-fa", "on" if on else "off"]
+        if "0|1" in usage:
+            return ["-fa", str(int(on))]
+        return ["-fa"] if on else []
+
+    def _mmap(self, on: bool) -> list[str]:
+        if self.usage("--load-mode"):
+            return ["--load-mode", "mmap" if on else "none"]
+        if "0|1" in self.usage("--mmap"):
+            return ["--mmap", str(int(on))]
+        return self.if_offered("--mmap") if on else ["--no-mmap"]
+
+
+def clean_environment() -> dict[str, str]:
+    """Ours, less the variables that llama.cpp's programs would read as flags."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_LOG_"))}

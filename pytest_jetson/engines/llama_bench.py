@@ -1,0 +1,112 @@
+"""The `llama-bench` engine. One process runs a whole round, and each step collects its part."""
+
+import json
+import re
+from collections import deque
+from typing import Any
+
+from pytest_jetson.engines.child import Child, Line
+from pytest_jetson.engines.flags import Program, clean_environment
+from pytest_jetson.engines.log import read_load, read_settings
+from pytest_jetson.engines.protocol import Job, Supervision, settings_in_effect
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+
+_PROGRESS = re.compile(r"llama-bench: benchmark \d+/\d+: (\w+)")
+_PHASES = {"warmup": "warm-up", "depth": "warm-up", "prompt": "prefill", "generation": "decode"}
+_NO_REQUESTS = "llama-bench samples no tokens, so it cannot time requests. Use the python or llama-server engine"
+
+
+class LlamaBench:
+    kind = "llama-bench"
+    takes_turns = False
+    interactive = False
+
+    def __init__(self, path: str) -> None:
+        self._program = Program(path, self.kind, "--repetitions")
+
+    def identify(self) -> dict[str, str]:
+        self._program.verify()
+        return {}  # Most builds name their commit only in a result.
+
+    def check(self, job: Job) -> None:
+        self._program.verify()
+        if job.workload.method == "request":
+            raise JetsonError(_NO_REQUESTS)
+        if job.workload.duration_s is not None:
+            raise JetsonError("llama-bench cannot run for a duration. Give soak() repetitions instead")
+        if "," in str(job.path):
+            raise JetsonError(f"llama-bench would split the path {job.path} at its comma. Rename it")
+        for flag in ["--progress", *(["--n-depth"] if job.workload.n_depth else [])]:
+            if not self._program.usage(flag):
+                raise JetsonError(f"{self._program.path} is too old for this measurement: it has no {flag}")
+
+    def dry_run(self, job: Job, supervision: Supervision) -> Load | None:
+        return None
+
+    def start(self, job: Job, supervision: Supervision) -> "BenchSession":
+        workload = job.workload
+        argv = [
+            self._program.path,
+            *self._program.common_flags(job),
+            *("-p", str(workload.n_prompt), "-n", str(workload.n_gen), "-r", str(workload.repetitions)),
+            *self._program.if_offered("--n-depth", str(workload.n_depth)),
+            *self._program.if_offered("--direct-io", "0"),
+            *("-o", "jsonl", "--progress", "--verbose"),
+        ]
+        with Child(argv, supervision, clean_environment()).closed_on_error() as child:
+            return BenchSession(child, job)
+
+
+class BenchSession:
+    def __init__(self, child: Child, job: Job) -> None:
+        self._child = child
+        self._marks: list[float] = []
+        self._timings: deque[Timing] = deque()
+        while child.phase != "warm-up":
+            self._read()
+        self.load = read_load(child.log)
+        # llama-bench sizes the context to each phase, and has no flag to choose it.
+        self.environment = settings_in_effect(job, self.load, **read_settings(child.log))
+
+    def warm_up(self) -> None:
+        """llama-bench warms up before each phase by itself."""
+
+    def prefill(self) -> Timing:
+        while not self._timings:
+            self._read()
+        return self._timings.popleft()
+
+    decode = prefill  # Rows come in the order in which they are asked for.
+
+    def request(self) -> Request:
+        raise JetsonError(_NO_REQUESTS)
+
+    def fingerprint(self) -> tuple[Prediction, ...]:
+        return ()
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _read(self) -> None:
+        if not isinstance(line := self._child.wait(), Line):
+            return
+        if progress := _PROGRESS.search(line.text):
+            self._child.progressed(_PHASES.get(progress[1]))
+            if progress[1] in ("prompt", "generation"):
+                self._marks.append(line.time_s)
+        elif (at := line.text.find('{"build_commit"')) >= 0:
+            try:
+                self._take(json.loads(line.text[at:]))
+            except (ValueError, KeyError) as error:
+                raise self._child.failure(f"printed a result that cannot be read ({error!r})") from None
+        else:
+            self._child.keep(line.text)
+
+    def _take(self, row: dict[str, Any]) -> None:
+        self.environment["llama.cpp"] = row["build_commit"]
+        self.environment["build features"] = " ".join(filter(None, (row.get("backends"), row.get("gpu_info"))))
+        for start_s, nanoseconds in zip(self._marks, row["samples_ns"], strict=True):
+            seconds = nanoseconds / 1e9
+            self._timings.append(Timing(row["n_prompt"] + row["n_gen"], seconds, start_s, start_s + seconds))
+        self._marks.clear()

@@ -1,0 +1,233 @@
+"""The `llama-server` engine: our own server on a free loopback port, with one slot and no prompt cache."""
+
+import json
+import math
+import re
+import secrets
+import socket
+import threading
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from http.client import HTTPConnection, HTTPException
+from itertools import pairwise
+from typing import Any
+
+from pytest_jetson.engines.child import Child, Line, output_of
+from pytest_jetson.engines.flags import Program, clean_environment
+from pytest_jetson.engines.log import enabled_features, read_load, read_settings
+from pytest_jetson.engines.protocol import (
+    FINGERPRINT_POSITIONS,
+    FINGERPRINT_TOP,
+    SAMPLING,
+    Job,
+    Supervision,
+    settings_in_effect,
+)
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+
+_HOST = "127.0.0.1"
+_GREEDY = {"temperature": 0, "top_k": 1}
+_SPARE_CELLS = 3  # A prompt cannot be empty, and the server stops two cells short of a full context.
+
+
+class LlamaServer:
+    kind = "llama-server"
+    takes_turns = False
+    interactive = True
+
+    def __init__(self, path: str) -> None:
+        self._program = Program(path, self.kind, "--port")
+        self._log_flags: list[str] = []
+
+    def identify(self) -> dict[str, str]:
+        return self._build
+
+    @cached_property
+    def _build(self) -> dict[str, str]:
+        self._program.verify()
+        commit = re.search(r"version: .*?\b([0-9a-f]{7,40})\)", output_of([self._program.path, "--version"]))
+        return {"llama.cpp": commit[1]} if commit else {}
+
+    def check(self, job: Job) -> None:
+        self._program.verify()
+        workload = job.workload
+        if workload.n_depth and workload.n_prompt:
+            raise JetsonError("llama-server cannot time prefill at a depth with its prompt cache off. Pass n_prompt=0")
+        if (needed := workload.context_needed + _SPARE_CELLS) > job.settings.n_ctx:
+            raise JetsonError(f"llama-server needs n_ctx={needed} or more for this workload, got {job.settings.n_ctx}")
+
+    def dry_run(self, job: Job, supervision: Supervision) -> Load | None:
+        return None
+
+    def start(self, job: Job, supervision: Supervision) -> "ServerSession":
+        session = self._launch(job, supervision)
+        if session.load.weights_bytes is None and not self._log_flags:
+            # Newer builds say where the model went only at level 4. In older ones that level logs every
+            # token, and --help describes both alike, so only a start tells them apart.
+            session.close()
+            self._log_flags = ["-lv", "4"]
+            session = self._launch(job, supervision)
+        return session
+
+    def _launch(self, job: Job, supervision: Supervision) -> "ServerSession":
+        with socket.socket() as probe:
+            probe.bind((_HOST, 0))
+            port = probe.getsockname()[1]
+        program = self._program
+        argv = [
+            program.path,
+            *program.common_flags(job),
+            *("-c", str(job.settings.n_ctx), "-tb", str(job.n_threads), "-np", "1"),
+            *("--host", _HOST, "--port", str(port)),
+            # Left alone, newer servers shrink the settings to fit, and keep gigabytes of old prompts.
+            *program.if_offered("--fit", "off"),
+            *program.if_offered("--cache-ram", "0"),
+            *program.if_offered("--no-context-shift"),
+            *program.if_offered("--no-webui"),
+            *self._log_flags,
+        ]
+        key = secrets.token_hex(16)
+        with Child(argv, supervision, clean_environment() | {"LLAMA_API_KEY": key}).closed_on_error() as child:
+            return ServerSession(child, job, port, key, self._build)
+
+
+@dataclass(frozen=True)
+class _Answer:
+    sent_s: float
+    chunks: list[tuple[float, dict[str, Any]]]  # each with its time of arrival
+
+    @property
+    def timings(self) -> dict[str, Any]:
+        timings: dict[str, Any] = self.chunks[-1][1].get("timings", {}) if self.chunks else {}
+        return timings
+
+
+class ServerSession:
+    def __init__(self, child: Child, job: Job, port: int, key: str, build: dict[str, str]) -> None:
+        self._child, self._job, self._workload = child, job, job.workload
+        self._port = port
+        self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        while self._next_event() is not None or not self._is_ready():
+            pass
+        log = child.log
+        self.load = read_load(log)
+        features = re.search(r"system_info: [^|]*\|(.*)", log)
+        self.environment = {
+            **build,
+            "build features": enabled_features(features[1] if features else ""),
+            **settings_in_effect(job, self.load, **read_settings(log)),
+        }
+
+    def warm_up(self) -> None:
+        n_prompt = max(min(self._workload.n_prompt, self._job.settings.n_ubatch), 1)
+        self._complete("warm-up", n_prompt, 2, _GREEDY)
+
+    def prefill(self) -> Timing:
+        answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)
+        return Timing(self._workload.n_prompt, answer.timings["prompt_ms"] / 1e3, answer.sent_s, answer.chunks[-1][0])
+
+    def decode(self) -> Timing:
+        # The first token comes from the prompt's logits, so one more is asked for than is timed.
+        n_gen = self._workload.n_gen
+        answer = self._complete("decode", max(self._workload.n_depth, 1), n_gen + 1, _GREEDY)
+        arrivals = _arrivals(answer)
+        gaps = tuple(b - a for a, b in pairwise(arrivals))
+        return Timing(n_gen, answer.timings["predicted_ms"] / 1e3, arrivals[0], arrivals[-1], gaps)
+
+    def request(self) -> Request:
+        answer = self._complete("a request", self._workload.n_prompt, self._workload.n_gen, SAMPLING)
+        arrivals = _arrivals(answer)
+        return Request(
+            arrivals_s=tuple(time_s - answer.sent_s for time_s in arrivals),
+            n_gen=self._workload.n_gen,
+            prefill_s=answer.timings["prompt_ms"] / 1e3,
+            decode_s=answer.timings["predicted_ms"] / 1e3,
+            start_s=answer.sent_s,
+            end_s=arrivals[-1],
+        )
+
+    def fingerprint(self) -> tuple[Prediction, ...]:
+        tokens = self._job.fingerprint_tokens()
+        predictions = []
+        for index, end in enumerate(range(max(len(tokens) - FINGERPRINT_POSITIONS + 1, 1), len(tokens) + 1)):
+            # Here the cache is wanted: it sends each further token through the decode kernels.
+            body = {"prompt": tokens[:end], "n_predict": 1, "n_probs": FINGERPRINT_TOP, "cache_prompt": index > 0}
+            answer = self._post("the output check", body | _GREEDY)
+            found = [p for _, chunk in answer.chunks for p in chunk.get("completion_probabilities", [])]
+            if not found or "top_logprobs" not in found[0]:
+                return ()
+            top = found[0]["top_logprobs"]
+            logprobs = (math.nan if entry["logprob"] is None else entry["logprob"] for entry in top)
+            predictions.append(Prediction(tuple(entry["id"] for entry in top), tuple(logprobs)))
+        return tuple(predictions)
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _complete(self, phase: str, n_prompt: int, n_predict: int, sampling: dict[str, Any]) -> _Answer:
+        body = {"prompt": self._job.tokens(n_prompt), "n_predict": n_predict, "cache_prompt": False, "ignore_eos": True}
+        answer = self._post(phase, body | sampling)
+        counts = answer.timings.get("prompt_n"), answer.timings.get("predicted_n")
+        if counts != (n_prompt, n_predict):
+            raise self._child.failure(
+                f"read {counts[0]} tokens and wrote {counts[1]}, not the {n_prompt} and {n_predict} asked for,"
+            )
+        return answer
+
+    def _post(self, phase: str, body: dict[str, Any]) -> _Answer:
+        self._child.progressed(phase)
+        threading.Thread(target=self._stream, args=(body,), daemon=True, name="pytest-jetson-request").start()
+        while not isinstance(event := self._next_event(), _Answer | str):
+            pass
+        if isinstance(event, _Answer):
+            return event
+        for _ in range(10):  # If the server is dying, its own last words say more than a broken connection.
+            while self._next_event() is not None:
+                pass
+        raise self._child.failure(event)
+
+    def _stream(self, body: dict[str, Any]) -> None:
+        try:
+            with closing(HTTPConnection(_HOST, self._port)) as connection:
+                payload = json.dumps(body | {"stream": True})
+                connection.connect()
+                answer = _Answer(time.monotonic(), [])
+                connection.request("POST", "/completion", payload, self._headers)
+                response = connection.getresponse()
+                if response.status != 200:
+                    raise HTTPException(f"status {response.status}, {response.read(300).decode(errors='replace')}")
+                for line in response:
+                    if line.startswith((b"error:", b'data: {"error"')):
+                        raise HTTPException(line[:300].decode(errors="replace").strip())
+                    if line.startswith(b"data: {"):
+                        answer.chunks.append((time.monotonic(), json.loads(line[6:].decode(errors="replace"))))
+                        self._child.progressed()
+                if not answer.timings:
+                    raise HTTPException("the answer ended early")
+            self._child.post(answer)
+        except (OSError, HTTPException, ValueError) as error:
+            self._child.post(f"failed a request ({error})")
+
+    def _next_event(self) -> object:
+        event = self._child.wait()
+        if isinstance(event, Line):
+            self._child.keep(event.text)
+            if "prompt processing" in event.text:
+                self._child.progressed()
+        return event
+
+    def _is_ready(self) -> bool:
+        try:
+            with closing(HTTPConnection(_HOST, self._port, timeout=1)) as connection:
+                connection.request("GET", "/health", headers=self._headers)
+                return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False
+
+
+def _arrivals(answer: _Answer) -> list[float]:
+    """When each token came. The closing chunk carries none."""
+    return [time_s for time_s, chunk in answer.chunks if not chunk.get("stop")] or [answer.chunks[-1][0]]

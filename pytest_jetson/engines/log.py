@@ -1,0 +1,66 @@
+"""Reads llama.cpp's log, which is the only place that says where a model went and why a load failed."""
+
+import re
+
+from pytest_jetson.records.evidence import Load
+from pytest_jetson.records.units import MIB
+
+_BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB")
+_CACHE_TOTAL = re.compile(r"llama_(?:kv_cache\w*|memory_recurrent): +size = +([\d.]+) MiB")
+_OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers to GPU")
+# "graph splits = 197 (with bs=512), 2 (with bs=1)", or "graph (...): nodes = 9 / 8, splits = 197 / 2, ..."
+_SPLITS = re.compile(r"\bsplits = (\d+)(?: \(with bs=\d+\), (\d+)| / (\d+))?")
+_ATTENTION_MOVED = re.compile(r"Flash Attention.* assigned to device CPU")
+_CAUSE = re.compile(
+    r"error|fail|assert|abort|invalid|unknown model|out of memory|unable to|not supported|requires|exception", re.I
+)
+_NO_CAUSE = re.compile(r"- kv +\d+:|print_info:|set_abort_callback|control.* token|ptrace|^#\d|^\s*File |raise ")
+_PREFIX = re.compile(r"^\d+\.\d+\.\d+\.\d+ [A-Z] ")
+
+
+def read_load(log: str) -> Load:
+    sizes: dict[str, dict[str, float]] = {"model": {}, "KV": {}, "compute": {}}
+    for device, what, size in _BUFFER.findall(log):
+        by_device = sizes["KV" if what == "RS" else what]
+        # A graph can be reserved more than once, and the last one stands. The other lines add up.
+        by_device[device] = float(size) * MIB + (0 if what == "compute" else by_device.get(device, 0))
+    weights, cache, compute = (sum(by_device.values()) for by_device in sizes.values())
+    layers = _OFFLOADED.search(log)
+    # A build with no usable device can still claim to have offloaded every layer.
+    has_gpu_weights = not sizes["model"] or any(map(_is_gpu, sizes["model"]))
+    splits = _SPLITS.findall(log)
+    return Load(
+        gpu_layers=int(layers[1]) if layers and has_gpu_weights else 0,
+        total_layers=int(layers[2]) if layers else None,
+        weights_bytes=round(weights) or None,
+        mapped_bytes=round(sizes["model"].get("CPU_Mapped", 0)),
+        # A dry run logs its buffers as empty, but still gives the cache's total.
+        kv_bytes=round(cache or sum(map(float, _CACHE_TOTAL.findall(log))) * MIB) or None,
+        kv_gpu_share=round(sum(v for d, v in sizes["KV"].items() if _is_gpu(d)) / cache, 3) if cache else None,
+        compute_bytes=round(compute) or None,
+        graph_splits=int([count for count in splits[-1] if count][-1]) if splits else None,
+        attention_on_cpu=bool(_ATTENTION_MOVED.search(log)),
+    )
+
+
+def _is_gpu(device: str) -> bool:
+    return not device.startswith(("CPU", "AMX", "BLAS")) and not device.endswith("_Host")
+
+
+def read_settings(log: str) -> dict[str, str]:
+    return dict(re.findall(r"llama_context: +(n_ctx|n_batch|n_ubatch) += (\d+)", log))
+
+
+def enabled_features(system_info: str) -> str:
+    """From "CUDA : ARCHS = 870 | CPU : NEON = 1 | SVE = 0 |", the words "CUDA ARCHS=870 CPU NEON"."""
+    words = []
+    for backend, name, value in re.findall(r"(?:(\w+) : )?(\w+) = ([\w,.]+)", system_info):
+        words += [backend, "" if value == "0" else name if value == "1" else f"{name}={value}"]
+    return " ".join(filter(None, words))
+
+
+def cause_lines(log: str, most: int = 6) -> list[str]:
+    """The lines that name a failure. A debugger's trace can follow them, so the tail alone will not do."""
+    lines = [_PREFIX.sub("", line).strip()[:300] for line in log.splitlines() if line.strip()]
+    causes = [line for line in lines if _CAUSE.search(line) and not _NO_CAUSE.search(line)]
+    return list(dict.fromkeys(causes))[-most:] or lines[-3:]

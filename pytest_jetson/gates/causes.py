@@ -1,0 +1,83 @@
+"""What differs between two measurements: in identity, which forbids comparing them, and in all else."""
+
+from collections.abc import Collection
+from dataclasses import fields
+
+from pytest_jetson.records.board import mode_key
+from pytest_jetson.records.results import Change, Measurement
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.records.units import format_mhz
+
+_PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits")
+_CAPS = ("EMC cap", "GPU cap", "CPU cap", "processor")
+_SETTINGS = tuple(field.name for field in fields(Settings))
+_BUILD = ("llama.cpp", "build features", "bindings")
+_SYSTEM = ("L4T", "kernel")
+_OTHER = ("*",)  # GGML_* variables, and llama-bench's columns
+
+# What ran where explains a slowdown more directly than the version that moved it there.
+_SPEED_ORDER = (*_PLACEMENT, *_CAPS, *_SETTINGS, *_OTHER, *_BUILD, *_SYSTEM)
+_ORDERS = (
+    ({"load-failed", "wont-fit", "throttled"}, (*_SYSTEM, *_BUILD, *_OTHER)),
+    ({"engine-crashed", "engine-hung", "wrong-output"}, (*_BUILD, *_OTHER, *_SYSTEM)),
+    ({"decode-slower", "prefill-slower", "latency-higher", "cpu-fallback"}, _SPEED_ORDER),
+    ({"memory-grew"}, (*_SETTINGS, *_BUILD, *_OTHER, *_SYSTEM)),
+    ({"headroom-shrank", "headroom-low", "swapping"}, (*_SYSTEM, *_SETTINGS, *_BUILD, *_OTHER)),
+)
+
+
+def identity_changes(old: Measurement, new: Measurement) -> list[Change]:
+    before, after = _identity(old), _identity(new)
+    return [Change(name, str(before.get(name)), str(value)) for name, value in after.items() if before.get(name) != value]
+
+
+def _identity(measurement: Measurement) -> dict[str, object]:
+    board = measurement.board
+    return {
+        "module": board.module,
+        "simulated": board.simulated,
+        "mode": mode_key(board.mode),
+        "clocks locked": board.locked,
+        "engine": measurement.engine,
+        "test": measurement.test,
+        "name": measurement.name,
+        "model sha256": measurement.model.sha256[:16] if measurement.model else None,
+        **(vars(measurement.settings) if measurement.settings else {}),
+        **(vars(measurement.workload) if measurement.workload else {}),
+    }
+
+
+def changed_and_same(
+    old: Measurement, new: Measurement, codes: Collection[str]
+) -> tuple[tuple[Change, ...], tuple[str, ...]]:
+    before, after = _facts(old), _facts(new)
+    # A load that failed reports no settings, which is not a change. A variable that is gone is one.
+    names = [n for n in before | after if (n in before and n in after) or n.startswith("GGML_")]
+    changes = [Change(n, before.get(n, "unset"), after.get(n, "unset")) for n in names if before.get(n) != after.get(n)]
+    order = next((order for wanted, order in _ORDERS if wanted & set(codes)), _SPEED_ORDER)
+    order += tuple(name for name in _SPEED_ORDER if name not in order)
+    changes.sort(key=lambda change: order.index(change.what if change.what in order else "*"))
+
+    kept = [name for name in names if before.get(name) == after.get(name)]
+    headlines = ("L4T", "kernel", "llama.cpp", "mode", "GPU cap", "EMC cap", "GPU layers")
+    same = [f"{name} {after[name]}" for name in headlines if name in kept]
+    same += ["build features"] * ("build features" in kept)
+    if set(kept) & set(_SETTINGS) and not any(change.what in _SETTINGS for change in changes):
+        same.append("settings")
+    if new.telemetry and new.board.is_jetson and not {"throttled", "unmonitored"} & set(codes):
+        same.append("no throttling")
+    return tuple(changes), tuple(same)
+
+
+def _facts(measurement: Measurement) -> dict[str, str]:
+    board, load = measurement.board, measurement.load
+    facts = {f"{clock} cap": format_mhz(hz) for clock, hz in board.caps_hz.items()}
+    if board.is_jetson:
+        facts["mode"] = board.mode
+    if load:
+        facts["GPU layers"] = f"{load.gpu_layers}/{load.total_layers}" if load.gpu_layers else "0"
+        if load.kv_gpu_share is not None:
+            facts["KV cache on the GPU"] = f"{load.kv_gpu_share:.0%}"
+        if load.graph_splits is not None:
+            facts["graph splits"] = str(load.graph_splits)
+    return facts | measurement.environment

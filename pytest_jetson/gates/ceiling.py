@@ -1,0 +1,29 @@
+"""Decode against what the memory bus can deliver."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.results import Measurement
+from pytest_jetson.records.units import MIB, format_figure, format_percent
+
+_LARGER_THAN_CACHE = 8
+_UNKNOWN_CACHE_BYTES = 32 * MIB
+_SLACK = 1.05
+_MEASURED_SLACK = 2.0  # A measured bandwidth is a lower bound, and moves by a third between runs.
+
+
+def ceiling_findings(measurement: Measurement, metrics: Mapping[str, float], limits: Limits) -> Iterator[Finding]:
+    if (fraction := metrics.get("ceiling_fraction")) is None:
+        return
+    board = measurement.board
+    reached = (
+        f"{format_figure(metrics['decode_tok_s'])} tok/s is {fraction:.0%} of the ceiling of "
+        f"{format_figure(metrics['ceiling_tok_s'])}"
+    )
+    streamed = metrics["bytes_per_token"] > _LARGER_THAN_CACHE * (board.cpu_cache_bytes or _UNKNOWN_CACHE_BYTES)
+    if streamed and fraction > (_MEASURED_SLACK if board.bandwidth_source == "measured" else _SLACK):
+        remedy = "the engine skipped work, its timer stopped early, or the bandwidth is wrong"
+        yield Finding("above-ceiling", f"{reached}, which the memory bus cannot deliver", remedy)
+    if (floor := limits.min_ceiling_fraction) is not None and fraction < floor:
+        yield Finding("below-floor", f"{reached}; min_ceiling_fraction is {format_percent(floor)}")

@@ -1,0 +1,58 @@
+"""Whether memory was left, by itself and against the baseline."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from pytest_jetson.gates.speed import UPDATE
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.results import Measurement
+from pytest_jetson.records.telemetry import Telemetry
+from pytest_jetson.records.units import MIB, format_bytes, format_percent
+
+_SWAP_NOISE_BYTES = 64 * MIB
+_LEAST_SHRINK_MIB = 256
+_MAKE_ROOM = "use a smaller n_ctx or a q8_0 cache, or stop what else is running"
+
+
+def pressure_findings(telemetry: Telemetry, headroom_bytes: float | None, limits: Limits) -> Iterator[Finding]:
+    if headroom_bytes is not None and headroom_bytes < limits.min_headroom:
+        message = (
+            f"{format_bytes(headroom_bytes)} was available at the lowest point; "
+            f"min_headroom is {format_bytes(limits.min_headroom)}"
+        )
+        yield Finding("headroom-low", message, _MAKE_ROOM)
+    if telemetry.samples and telemetry.lowest_available_bytes is None:
+        yield Finding("unmonitored", "/proc/meminfo gives no MemAvailable, so headroom cannot be judged")
+    # Idle boards keep hundreds of MiB in swap, so the level says nothing.
+    moved = {"swap grew by": telemetry.swap_growth_bytes, "read back from swap:": telemetry.swapped_in_bytes}
+    if evidence := [f"{what} {format_bytes(size)}" for what, size in moved.items() if size and size >= _SWAP_NOISE_BYTES]:
+        yield Finding("swapping", "; ".join(evidence), _MAKE_ROOM)
+
+
+def card_swap_findings(card_swap: tuple[str, ...]) -> Iterator[Finding]:
+    if card_swap:
+        message = f"swap on {', '.join(card_swap)} lies on an SD card or eMMC, where it is slow and wears the card"
+        yield Finding("card-swap", message, "use zram or an NVMe drive for swap")
+
+
+def growth_findings(old: Measurement, new: Measurement, limits: Limits, live: bool) -> Iterator[Finding]:
+    tolerance, remedy = limits.memory_tolerance, "" if live else UPDATE
+    before, after = (side.load.buffers_bytes if side.load else None for side in (old, new))
+    if old.load and new.load and before and after and after > before * (1 + tolerance):
+        parts = {"weights": "weights_bytes", "KV cache": "kv_bytes", "compute": "compute_bytes"}
+        sizes = {part: [format_bytes(getattr(x, key) or 0) for x in (old.load, new.load)] for part, key in parts.items()}
+        message = (
+            f"the engine's buffers take {format_bytes(after)} against {format_bytes(before)} "
+            f"({after / before - 1:+.1%}; tolerance {format_percent(tolerance)})"
+        )
+        grown = [f"{part} {a} -> {b}" for part, (a, b) in sizes.items() if a != b]
+        yield Finding("memory-grew", ", ".join([message, *grown]), remedy)
+    if (was := old.samples.get("headroom_mib")) and (now := new.samples.get("headroom_mib")):
+        usual_mib, best_mib = median(was), max(now)
+        if usual_mib - best_mib >= max(_LEAST_SHRINK_MIB, tolerance * usual_mib):
+            message = (
+                f"no round had more than {format_bytes(best_mib * MIB)} to spare, against {format_bytes(usual_mib * MIB)} "
+                f"before (tolerance {format_percent(tolerance)})"
+            )
+            yield Finding("headroom-shrank", message, remedy)

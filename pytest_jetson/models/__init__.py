@@ -1,0 +1,1 @@
+"""GGUF models: sources, headers, memory budgets and bytes read per token."""

@@ -1,0 +1,27 @@
+"""A model's identity: the hash of all its bytes, remembered for as long as the file is untouched."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_jetson.atomic import write_text
+from pytest_jetson.records.units import MIB
+
+
+def content_sha256(files: Sequence[Path], cache: Path) -> str:
+    # The change time moves with every write, even one that puts the modification time back.
+    stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+    note = cache / hashlib.sha256(repr(stamps).encode()).hexdigest()[:32]
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
+            return known
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            while chunk := file.read(MIB):
+                digest.update(chunk)
+    with suppress(OSError):  # Without a cache the next run is only slower.
+        write_text(note, digest.hexdigest())
+    return digest.hexdigest()

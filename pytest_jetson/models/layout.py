@@ -1,0 +1,130 @@
+"""What each layer of a model keeps in memory, from the header's metadata."""
+
+from dataclasses import dataclass
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.models.header import Header, Skipped
+
+_MOST_LAYERS = 4096
+# Architectures whose files name a window but not its layers: one layer in this many has full attention.
+_WINDOW_PERIODS = {
+    "gemma2": 2,
+    "gemma3": 6,
+    "gemma3n": 5,
+    "gpt-oss": 2,
+    "cohere2": 4,
+    "exaone4": 4,
+    "exaone-moe": 4,
+    "olmo2": 4,
+    "afmoe": 4,
+    "plamo3": 8,
+}
+_ATTENTION_PERIODS = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4}
+_ATTENTION_BESIDE_STATE = {"falcon-h1"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    key_width: int = 0  # cache elements per token
+    value_width: int = 0
+    window: int | None = None
+    state_bytes: int = 0  # recurrent state per sequence
+
+
+@dataclass(frozen=True)
+class Layout:
+    layers: tuple[Layer, ...]
+    n_layers_run: int
+    n_embd: int
+    n_ff: int
+    n_head: int
+    n_vocab: int
+    n_ctx_train: int
+    active_expert_share: float
+
+
+class _Keys:
+    def __init__(self, header: Header) -> None:
+        self.architecture = str(header.metadata.get("general.architecture", ""))
+        self._metadata = header.metadata
+
+    def raw(self, key: str) -> object:
+        return self._metadata.get(f"{self.architecture}.{key}")
+
+    def get(self, key: str, default: int = 0, layer: int | None = None) -> int:
+        """A count, which some models give for each layer. Without a layer, the largest."""
+        value = self.raw(key)
+        if isinstance(value, list) and value:
+            value = max(value) if layer is None else value[layer % len(value)]
+        if value is None:
+            return default
+        if not isinstance(value, int) or not 0 <= value < 2**32:
+            raise JetsonError(f"its header is damaged: {self.architecture}.{key} is {value!r}")
+        return value
+
+
+def read_layout(header: Header) -> Layout:
+    keys = _Keys(header)
+    n_layer = keys.get("block_count")
+    if not 0 < n_layer <= _MOST_LAYERS:
+        raise JetsonError(f"it is no language model, or is damaged: its header gives {n_layer:,} layers")
+    # Layers that predict ahead are not run, and layers that share a cache keep none.
+    n_run = n_layer - keys.get("nextn_predict_layers")
+    n_caching = n_run - keys.get("attention.shared_kv_layers")
+    experts = keys.get("expert_count")
+    return Layout(
+        layers=tuple(_layer(keys, index) if index < n_caching else Layer() for index in range(n_layer)),
+        n_layers_run=n_run,
+        n_embd=keys.get("embedding_length"),
+        n_ff=keys.get("feed_forward_length"),
+        n_head=keys.get("attention.head_count"),
+        n_vocab=_vocabulary_size(header, keys),
+        n_ctx_train=keys.get("context_length"),
+        active_expert_share=min(keys.get("expert_used_count", experts) / experts, 1.0) if experts else 1.0,
+    )
+
+
+def _vocabulary_size(header: Header, keys: _Keys) -> int:
+    tokens = header.metadata.get("tokenizer.ggml.tokens")
+    return tokens.length if isinstance(tokens, Skipped) else keys.get("vocab_size")
+
+
+def _layer(keys: _Keys, index: int) -> Layer:
+    heads = keys.get("attention.head_count", layer=index)
+    kv_heads = keys.get("attention.head_count_kv", heads, layer=index)
+    period = keys.get("full_attention_interval", _ATTENTION_PERIODS.get(keys.architecture, 0))
+    if kv_heads == 0 or keys.get("wkv.head_size") or (period and (index + 1) % period):
+        # In Nemotron-H a layer is attention, feed-forward or recurrent, and only one of them.
+        only_ffn = keys.architecture.startswith("nemotron_h") and keys.get("feed_forward_length", layer=index)
+        return Layer(state_bytes=0 if only_ffn else _state_bytes(keys))
+    head_size = keys.get("embedding_length") // max(keys.get("attention.head_count"), 1)
+    key_size = keys.get("attention.key_length", head_size)
+    value_size = keys.get("attention.value_length", head_size)
+    if window := _window(keys, index):
+        key_size = keys.get("attention.key_length_swa", key_size)
+        value_size = keys.get("attention.value_length_swa", value_size)
+    if keys.get("attention.key_length_mla"):
+        value_size = 0  # Latent attention reads its values out of the key cache.
+    state_bytes = _state_bytes(keys) if keys.architecture in _ATTENTION_BESIDE_STATE else 0
+    return Layer(kv_heads * key_size, kv_heads * value_size, window, state_bytes)
+
+
+def _window(keys: _Keys, index: int) -> int | None:
+    pattern = "attention.sliding_window_pattern"
+    if isinstance(keys.raw(pattern), list):
+        windowed = bool(keys.get(pattern, layer=index))
+    else:
+        period = keys.get(pattern, _WINDOW_PERIODS.get(keys.architecture, 1))
+        windowed = period == 0 or (index + 1) % period != 0
+    return (keys.get("attention.sliding_window") or None) if windowed else None
+
+
+def _state_bytes(keys: _Keys) -> int:
+    n_embd = keys.get("embedding_length")
+    if head_size := keys.get("wkv.head_size"):
+        return 4 * n_embd * (head_size + keys.get("token_shift_count", 2))
+    if taps := keys.get("shortconv.l_cache"):
+        return 4 * n_embd * (taps - 1)
+    state, inner = keys.get("ssm.state_size"), keys.get("ssm.inner_size")
+    convolution = max(keys.get("ssm.conv_kernel") - 1, 0) * (inner + 2 * keys.get("ssm.group_count") * state)
+    return 4 * (state * inner + convolution)

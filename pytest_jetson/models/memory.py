@@ -1,0 +1,90 @@
+"""The memory that a model needs, and the bytes that one token reads."""
+
+import math
+
+from pytest_jetson.models.header import Header, Tensor
+from pytest_jetson.models.layout import Layer, Layout
+from pytest_jetson.records.evidence import Budget
+from pytest_jetson.records.settings import CACHE_TYPES, Settings
+from pytest_jetson.records.units import MIB
+
+CELL_PADDING = 256
+# Beyond llama.cpp's buffers. One published Orin figure for the CUDA runtime is 0.53 GiB.
+_GPU_RUNTIME_BYTES = 544 * MIB
+_CPU_RUNTIME_BYTES = 64 * MIB
+
+
+def _padded(cells: int) -> int:
+    return -(-cells // CELL_PADDING) * CELL_PADDING
+
+
+def _cell_bytes(layer: Layer, settings: Settings) -> float:
+    from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
+
+    def element_bytes(name: str) -> float:
+        block, size = GGML_QUANT_SIZES[GGMLQuantizationType(CACHE_TYPES[name])]
+        return size / block
+
+    return layer.key_width * element_bytes(settings.type_k) + layer.value_width * element_bytes(settings.type_v)
+
+
+def kv_bytes(layout: Layout, settings: Settings, sequences: int = 1) -> int:
+    """The cache and any recurrent state. Our engines hold one sequence; a server may hold more."""
+    total = 0.0
+    for layer in layout.layers:
+        cells = min(settings.n_ctx, layer.window * sequences + settings.n_ubatch) if layer.window else settings.n_ctx
+        total += _padded(cells) * _cell_bytes(layer, settings) + layer.state_bytes * sequences
+    return round(total)
+
+
+def compute_bytes(layout: Layout, settings: Settings) -> int:
+    """The largest of a batch's three peaks: logits, attention scores and the feed-forward block."""
+    tokens = min(settings.n_ubatch, settings.n_batch, settings.n_ctx)
+    cells = _padded(settings.n_ctx)
+    logits = 4 * (layout.n_vocab + 2 * layout.n_embd)
+    mask = (2 if settings.flash_attn else 4) * cells
+    scores = 0 if settings.flash_attn else 4 * cells * layout.n_head
+    feed_forward = 4 * 3 * layout.n_ff
+    return tokens * (max(logits, max(scores, feed_forward) + 4 * 4 * layout.n_embd) + mask)
+
+
+def estimate_budget(header: Header, layout: Layout, settings: Settings) -> Budget:
+    weights = header.weights_bytes
+    if settings.offloads and _is_tied(header):
+        # The table stays on the CPU for look-ups, and the GPU gets a copy as the output layer.
+        weights += sum(tensor.size_bytes for tensor in header.tensors if tensor.name == "token_embd.weight")
+    runtime = _GPU_RUNTIME_BYTES if settings.offloads else _CPU_RUNTIME_BYTES
+    return Budget(weights, kv_bytes(layout, settings), compute_bytes(layout, settings), runtime, "header")
+
+
+def bytes_per_token(header: Header, layout: Layout, settings: Settings, depth: float) -> int:
+    """What decoding one token must read, with `depth` tokens in the cache."""
+    weights = sum(tensor.size_bytes * share for tensor, share in _shares_read(header, layout))
+    cache = sum(
+        min(depth, layer.window or depth) * _cell_bytes(layer, settings) + layer.state_bytes for layer in layout.layers
+    )
+    return max(round(weights + cache), 1)
+
+
+def active_parameters(header: Header, layout: Layout) -> int:
+    return round(sum(math.prod(tensor.shape) * share for tensor, share in _shares_read(header, layout)))
+
+
+def _is_tied(header: Header) -> bool:
+    return all(tensor.name != "output.weight" for tensor in header.tensors)
+
+
+def _shares_read(header: Header, layout: Layout) -> list[tuple[Tensor, float]]:
+    looked_up = {"per_layer_token_embd.weight", "position_embd.weight"}
+    if not _is_tied(header):
+        looked_up.add("token_embd.weight")
+    return [
+        (tensor, layout.active_expert_share if "exps." in tensor.name else 1.0)
+        for tensor in header.tensors
+        if tensor.name not in looked_up and _block_index(tensor) < layout.n_layers_run
+    ]
+
+
+def _block_index(tensor: Tensor) -> int:
+    parts = tensor.name.split(".")
+    return int(parts[1]) if parts[0] == "blk" and len(parts) > 1 and parts[1].isdecimal() else -1

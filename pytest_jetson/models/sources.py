@@ -1,0 +1,99 @@
+"""Turns a path, `hf://owner/repo/file.gguf` or `synthetic:SHAPE` into a model on disk."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pytest_jetson.atomic import replacing
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.models.digest import content_sha256
+from pytest_jetson.models.header import Header, part_names, read_header
+from pytest_jetson.models.layout import Layout, read_layout
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    name: str
+    header: Header
+    layout: Layout
+
+    @property
+    def path(self) -> Path:
+        return self.header.files[0]
+
+    @cached_property
+    def sha256(self) -> str:
+        return content_sha256(self.header.files, cache_folder() / "digests")
+
+    def evict(self) -> None:
+        """Drop the file from the page cache: nvmap can refuse an allocation while the cache holds the memory."""
+        for path in self.header.files:
+            with suppress(OSError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytest-jetson"
+
+
+def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = lambda _: None) -> ModelFile:
+    if not isinstance(source, str | os.PathLike):
+        raise JetsonError(f"a model is a path, hf://owner/repo/file.gguf or synthetic:SHAPE, got {source!r}")
+    text = os.fspath(source)
+    if text.startswith("synthetic:"):
+        name, path = text, _synthetic(text.removeprefix("synthetic:"), progress)
+    else:
+        path = _from_hub(text, progress) if text.startswith("hf://") else base / Path(text).expanduser()
+        name = part_names(path.name)[0]
+    header = read_header(path)
+    try:
+        return ModelFile(name, header, read_layout(header))
+    except JetsonError as error:
+        raise JetsonError(f"cannot use the model {path}: {error}") from None
+
+
+def _synthetic(shape: str, progress: Progress) -> Path:
+    from pytest_jetson.models.synthetic import SHAPES, write_model
+
+    if shape not in SHAPES:
+        raise JetsonError(f"there is no synthetic model {shape!r}. The shapes are {', '.join(SHAPES)}")
+    path = cache_folder() / "synthetic" / f"{shape}.gguf"
+    with suppress(JetsonError):
+        read_header(path)
+        return path
+    progress(f"writing synthetic:{shape} to {path}")
+    try:
+        with replacing(path) as scratch:
+            write_model(scratch, shape, SHAPES[shape])
+    except OSError as error:
+        raise JetsonError(f"cannot write {path}: {error.strerror}. XDG_CACHE_HOME chooses another place") from None
+    return path
+
+
+def _from_hub(source: str, progress: Progress) -> Path:
+    parts = source.removeprefix("hf://").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise JetsonError(f"expected hf://owner/repo/file.gguf, got {source!r}")
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise JetsonError(f"{source} needs the `hub` extra: pip install huggingface-hub") from None
+    repo = "/".join(parts[:2])
+
+    def fetch(name: str) -> Path:
+        with suppress(FileNotFoundError):
+            return Path(huggingface_hub.hf_hub_download(repo, name, local_files_only=True))
+        progress(f"downloading {name} from {repo}")
+        return Path(huggingface_hub.hf_hub_download(repo, name))
+
+    try:
+        paths = [fetch(name) for name in part_names(parts[2])]
+    except Exception as error:  # The hub's errors come from whichever HTTP client its version uses.
+        cause = " ".join(str(error).split())
+        raise JetsonError(f"{source} is not in the cache and could not be downloaded: {cause}") from None
+    return paths[0]

@@ -1,0 +1,74 @@
+"""What an engine reports, and what a load was predicted to take."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Load:
+    """Where llama.cpp put a model, by its own log. None where the log does not say."""
+
+    gpu_layers: int = 0
+    total_layers: int | None = None
+    weights_bytes: int | None = None
+    mapped_bytes: int = 0
+    kv_bytes: int | None = None
+    kv_gpu_share: float | None = None
+    compute_bytes: int | None = None
+    graph_splits: int | None = None
+    attention_on_cpu: bool = False
+
+    @property
+    def buffers_bytes(self) -> int | None:
+        if self.weights_bytes is None or self.compute_bytes is None:
+            return None
+        return self.weights_bytes + (self.kv_bytes or 0) + self.compute_bytes
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One run of a phase. The marks are on CLOCK_MONOTONIC, which telemetry shares."""
+
+    n_tokens: int
+    seconds: float
+    start_s: float
+    end_s: float
+    token_s: tuple[float, ...] = ()
+    finite: bool = True  # False if the logits held NaN or infinity
+
+    @property
+    def tok_s(self) -> float:
+        return self.n_tokens / self.seconds
+
+
+@dataclass(frozen=True)
+class Request:
+    """One request as its sender saw it, with the engine's own times beside."""
+
+    arrivals_s: tuple[float, ...]  # of each chunk with content, since the request was sent
+    n_gen: int
+    prefill_s: float
+    decode_s: float  # of every token but the first
+    start_s: float
+    end_s: float
+    finite: bool = True
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The likeliest next tokens at one position, best first."""
+
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Budget:
+    weights_bytes: int
+    kv_bytes: int
+    compute_bytes: int
+    runtime_bytes: int
+    source: str  # "header" or "dry run"
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weights_bytes + self.kv_bytes + self.compute_bytes + self.runtime_bytes

@@ -1,0 +1,95 @@
+"""The limits that gates apply: one name each for the marker, the option and the ini key."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.units import MIB, parse_bytes, parse_fraction, parse_seconds
+
+
+class Rounds(NamedTuple):
+    least: int
+    most: int
+
+
+class Limits(NamedTuple):
+    """Tolerances are fractions, `min_headroom` is in bytes and timeouts are in seconds.
+
+    Every pytest run imports this module for its option table, and a dataclass takes milliseconds to build.
+    """
+
+    decode_tolerance: float = 0.05
+    prefill_tolerance: float = 0.08
+    latency_tolerance: float = 0.08
+    energy_tolerance: float = 0.10
+    memory_tolerance: float = 0.10
+    min_headroom: int = 512 * MIB
+    max_droop: float = 0.05
+    min_ceiling_fraction: float | None = None
+    rounds: Rounds = Rounds(3, 10)
+    waive: frozenset[str] = frozenset()
+    stall_timeout: float = 300.0
+    lock_timeout: float = 600.0
+    cooldown_timeout: float = 300.0
+
+    def overridden(self, values: Mapping[str, object], spelled: Callable[[str], str] = str) -> "Limits":
+        """Apply typed-in values. `spelled` gives a limit's name as the user wrote it, for errors."""
+        parsed: dict[str, Any] = {}
+        for name, value in values.items():
+            if name not in LIMITS:
+                raise JetsonError(f"{spelled(name)}: no such limit. The limits are {', '.join(LIMITS)}")
+            try:
+                parsed[name] = LIMITS[name].parse(value)
+            except JetsonError as error:
+                raise JetsonError(f"{spelled(name)}: {error}") from None
+        return self._replace(**parsed)
+
+
+def _parse_rounds(value: object) -> Rounds:
+    match = re.fullmatch(r"\s*(\d{1,6})\s*(?:\.\.\s*(\d{1,6})\s*)?", str(value))
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
+        raise JetsonError(f"expected a count such as 5 or a range such as 3..10, got {value!r}")
+    return Rounds(int(match[1]), int(match[2] or match[1]))
+
+
+def _parse_codes(value: object) -> frozenset[str]:
+    from pytest_jetson.records.findings import KINDS
+
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else str(value)
+    codes = frozenset(text.replace(",", " ").split())
+    if unknown := sorted(codes - KINDS.keys()):
+        raise JetsonError(f"no finding is called {', '.join(unknown)}. The codes are {', '.join(KINDS)}")
+    return codes
+
+
+def _parse_floor(value: object) -> float | None:
+    return None if value is None or str(value).strip().lower() == "off" else parse_fraction(value)
+
+
+def _parse_deadline(value: object) -> float:
+    if (seconds := parse_seconds(value)) == 0:
+        raise JetsonError(f"expected a duration above zero, got {value!r}")
+    return seconds
+
+
+class Limit(NamedTuple):
+    parse: Callable[[object], object]
+    help: str
+
+
+LIMITS = {
+    "decode_tolerance": Limit(parse_fraction, "how far decode may fall below its baseline (5%)"),
+    "prefill_tolerance": Limit(parse_fraction, "how far prefill may fall below its baseline (8%)"),
+    "latency_tolerance": Limit(parse_fraction, "how far a request's median times may rise (8%)"),
+    "energy_tolerance": Limit(parse_fraction, "how far energy per token may rise (10%)"),
+    "memory_tolerance": Limit(parse_fraction, "how far the engine's buffers may grow or headroom shrink (10%)"),
+    "min_headroom": Limit(parse_bytes, "memory that must stay available (512MiB)"),
+    "max_droop": Limit(parse_fraction, "how far decode may fall during a soak (5%)"),
+    "min_ceiling_fraction": Limit(_parse_floor, "share of the bandwidth ceiling that decode must reach (off)"),
+    "rounds": Limit(_parse_rounds, "fresh processes per measurement, as N or LEAST..MOST (3..10)"),
+    "waive": Limit(_parse_codes, "finding codes that are shown but fail nothing, separated by commas"),
+    "stall_timeout": Limit(_parse_deadline, "how long an engine may make no progress (300s)"),
+    "lock_timeout": Limit(parse_seconds, "how long to wait for another run to release the board (600s)"),
+    "cooldown_timeout": Limit(parse_seconds, "how long to wait for a hot board to cool (300s)"),
+}

@@ -1,0 +1,136 @@
+"""Measurements, and the verdicts on them."""
+
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+
+from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.evidence import Budget, Load, Prediction
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.telemetry import Telemetry
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    sha256: str
+    bytes_per_token: int  # at the workload's depth
+    active_parameters: int
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The evidence from one call of a fixture. A baseline is one of these without its traces."""
+
+    test: str
+    name: str
+    engine: str
+    board: BoardState
+    measured_at: str
+    model: ModelInfo | None = None
+    settings: Settings | None = None
+    workload: Workload | None = None
+    samples: dict[str, tuple[float, ...]] = field(default_factory=dict)  # one value a round
+    figures: dict[str, float] = field(default_factory=dict)  # pooled over the rounds
+    environment: dict[str, str] = field(default_factory=dict)
+    load: Load | None = None
+    budget: Budget | None = None
+    telemetry: Telemetry | None = None
+    fingerprint: tuple[Prediction, ...] = ()
+    finite: bool = True
+    token_ms: tuple[tuple[float, ...], ...] = ()  # of each round's decode
+
+    @property
+    def rounds(self) -> int:
+        return max(map(len, self.samples.values()), default=0)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One figure against its baseline. `change` and its interval are fractions of the old value."""
+
+    metric: str
+    old: float
+    new: float
+    change: float
+    tolerance: float
+    verdict: str  # worse, fine, better or undecided
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    what: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Phase:
+    tok_s: float
+    samples: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    test: str
+    name: str  # empty for a test that never got to measure
+    engine: str
+    board: str
+    mode: str
+    simulated: bool
+    metrics: dict[str, float] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    baseline: str = ""  # gated, recorded, updated or live; empty where none was used
+    comparisons: tuple[Comparison, ...] = ()
+    changed: tuple[Change, ...] = ()  # likeliest cause first
+    same: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    error: str = ""  # why the test failed, findings aside
+    measurement: Measurement | None = None
+
+    @property
+    def prefill(self) -> Phase | None:
+        return self._phase("prefill_tok_s")
+
+    @property
+    def decode(self) -> Phase | None:
+        return self._phase("decode_tok_s")
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) or any(finding.fails for finding in self.findings)
+
+    @property
+    def board_title(self) -> str:
+        return f"{self.board} (simulated)" if self.simulated else self.board
+
+    def comparison(self, metric: str) -> Comparison | None:
+        return next((c for c in self.comparisons if c.metric == metric), None)
+
+    def _phase(self, metric: str) -> Phase | None:
+        samples = self.measurement.samples.get(metric) if self.measurement else None
+        return Phase(self.metrics.get(metric) or geometric_mean(samples), samples) if samples else None
+
+    def __repr__(self) -> str:
+        # pytest prints this when a user's own assertion fails, and the full record runs to pages.
+        return f"<Result {self.name}>"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One test in one mode."""
+
+    test: str
+    mode: str
+
+
+@dataclass(frozen=True)
+class Run:
+    results: tuple[Result, ...]
+    started_at: str = ""
+    board: str = ""
+    simulated: bool = False
+    finished: tuple[Cell, ...] = ()
+    pending: tuple[Cell, ...] = ()  # selected, but not run when the record was written
+    problems: tuple[str, ...] = ()  # what failed the run outside any test

@@ -1,0 +1,91 @@
+"""What a test asks for: how to load a model, and what to run on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from pytest_jetson.errors import JetsonError
+
+ALL_LAYERS = -1
+# llama.cpp's numbers for the types that a KV cache can have.
+CACHE_TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20}
+_INT32_MAX = 2**31 - 1
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= _INT32_MAX:
+        raise JetsonError(f"{name} must be a whole number from {least} to {_INT32_MAX}, got {value!r}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Load settings. Every engine is given all of them, because builds' defaults differ."""
+
+    n_ctx: int
+    n_gpu_layers: int
+    n_batch: int = 2048
+    n_ubatch: int = 512
+    n_threads: int | None = None  # None is one per core, which depends on the power mode.
+    flash_attn: bool = True
+    type_k: str = "f16"
+    type_v: str = "f16"
+    use_mmap: bool = True
+
+    @property
+    def offloads(self) -> bool:
+        return self.n_gpu_layers != 0
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any], can_offload: bool) -> "Settings":
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in keywords if name not in names]:
+            raise JetsonError(f"unknown keyword {', '.join(unknown)}. The keywords are {', '.join(names)} and engine")
+        values = {name: value for name, value in keywords.items() if value is not None}
+        if "n_ctx" not in values:
+            raise JetsonError("n_ctx is required, as in n_ctx=4096: the context decides how much memory a model takes")
+        values.setdefault("n_gpu_layers", ALL_LAYERS if can_offload else 0)
+        # With shared memory, a mapped file would hold the GPU's weights a second time.
+        values.setdefault("use_mmap", values["n_gpu_layers"] == 0)
+        for name, value in values.items():
+            if name.startswith("n_"):
+                require_count(name, value, ALL_LAYERS if name == "n_gpu_layers" else 1)
+            elif name.startswith("type_"):
+                values[name] = _cache_type(name, value)
+            elif not isinstance(value, bool):
+                raise JetsonError(f"{name} must be True or False, got {value!r}")
+        settings = cls(**values)
+        if not settings.flash_attn and "q" in settings.type_v:
+            raise JetsonError(f"type_v={settings.type_v} needs flash_attn=True: llama.cpp has no other kernel for it")
+        return settings
+
+
+def _cache_type(name: str, value: object) -> str:
+    for text, number in CACHE_TYPES.items():
+        if str(value).lower() == text or (type(value) is int and value == number):
+            return text
+    raise JetsonError(f"{name} must be one of {', '.join(CACHE_TYPES)}, got {value!r}")
+
+
+@dataclass(frozen=True)
+class Workload:
+    method: str  # measure, request or soak
+    n_prompt: int = 0
+    n_gen: int = 0
+    n_depth: int = 0
+    repetitions: int = 1  # requests in a round, or repetitions of a soak
+    duration_s: float | None = None
+
+    @property
+    def default_name(self) -> str:
+        counts = {"pp": self.n_prompt, "tg": self.n_gen, "d": self.n_depth}
+        parts = [f"{label}{count}" for label, count in counts.items() if count]
+        return "-".join(parts if self.method == "measure" else [self.method, *parts])
+
+    @property
+    def decode_depth(self) -> int:
+        """Tokens in the cache when decoding starts."""
+        return self.n_prompt if self.method == "request" else self.n_depth
+
+    @property
+    def context_needed(self) -> int:
+        return max(self.n_depth + self.n_prompt, self.decode_depth + self.n_gen)

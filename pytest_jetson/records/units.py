@@ -1,0 +1,76 @@
+"""Quantities as people type and read them."""
+
+import re
+
+from pytest_jetson.errors import JetsonError
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+
+_BYTES = {"b": 1, "kib": KIB, "mib": MIB, "gib": GIB, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+
+
+def _split(value: object) -> tuple[float, str]:
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d*)?|\.\d+)\s*([a-z%/]*)\s*", str(value).lower(), re.ASCII)
+    return (float(match[1]), match[2]) if match else (0.0, "unreadable")
+
+
+def parse_fraction(value: object) -> float:
+    """Read "5%" or 0.05. A bare 5 is refused, since it could mean either."""
+    number, unit = _split(value)
+    fraction = number / 100 if unit == "%" else number
+    if unit not in ("", "%") or fraction >= 1:
+        raise JetsonError(f"expected a percentage below 100%, such as 5%, got {value!r}")
+    return fraction
+
+
+def parse_bytes(value: object) -> int:
+    number, unit = _split(value)
+    if unit == "" and number == 0:
+        return 0
+    if unit not in _BYTES:
+        raise JetsonError(f"expected a size with its unit, such as 512MiB or 1GiB, got {value!r}")
+    return round(number * _BYTES[unit])
+
+
+def parse_seconds(value: object) -> float:
+    number, unit = _split(value)
+    if unit not in _SECONDS:
+        raise JetsonError(f"expected a duration such as 90s, 5min or 1h, got {value!r}")
+    return number * _SECONDS[unit]
+
+
+def parse_gb_s(value: object) -> float:
+    number, unit = _split(value)
+    if unit not in ("", "gb/s") or number == 0:
+        raise JetsonError(f"expected a bandwidth such as 40GB/s, got {value!r}")
+    return number
+
+
+def format_bytes(size_bytes: float) -> str:
+    return f"{size_bytes / GIB:.2f} GiB" if abs(size_bytes) >= GIB else f"{size_bytes / MIB:.0f} MiB"
+
+
+def format_mhz(freq_hz: float) -> str:
+    return f"{freq_hz / 1e6:.0f} MHz"
+
+
+def format_figure(value: float) -> str:
+    """At least three significant digits, and never an exponent."""
+    return f"{value:.{0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 2 if abs(value) >= 1 else 3}f}"
+
+
+def format_percent(fraction: float) -> str:
+    return f"{round(fraction * 100, 3):g}%"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,176 @@
+"""A simulated board's state and faults. The files under its root are all the state there is."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_jetson.sim.catalogue import BOARDS, FAMILIES, UNCAPPED, SimMode
+
+SPEC = "/etc/pytest-jetson-simulated"
+STATUS = "/var/lib/nvpmodel/status"
+THERMAL = "/sys/class/thermal"
+RAILS_HWMON = "/sys/class/hwmon/hwmon1"
+OVER_CURRENT_HWMON = "/sys/class/hwmon/hwmon3"
+CPU_FLOOR_MHZ, GPU_FLOOR_MHZ = 729.6, 306
+_SUPPLY_MV = 5000
+
+
+def cpu_folder(core: int) -> str:
+    return f"/sys/devices/system/cpu/cpu{core}"
+
+
+class Sim:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.bin = root / "usr/sbin"
+        self.board = BOARDS[self.spec["board"]]
+        self.family = FAMILIES[self.board.family]
+        self.release = int(self.spec["l4t"].split(".")[0])
+        orin_gpu = "17000000.ga10b" if self.release == 35 else "17000000.gpu"
+        self.gpu_name = {"thor": "gpu-gpc-0", "xavier": "17000000.gv11b"}.get(self.board.family, orin_gpu)
+        self.gpu = f"/sys/class/devfreq/{self.gpu_name}"
+        self.mask_node = "/sys/devices/platform/gpu.0/tpc_pg_mask"
+        self.emc_cap = {
+            35: "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap",
+            39: "/sys/class/devfreq/bwmgr/max_freq",
+        }.get(self.release, "/sys/kernel/nvpmodel_clk_cap/emc")
+        self.cooling_devices = ["pwm-fan", "hot-surface-alert", "cpufreq-cpu0", f"devfreq-{self.gpu_name}"]
+
+    def path(self, name: str) -> Path:
+        return self.root / name.lstrip("/")
+
+    def read(self, name: str) -> str:
+        return self.path(name).read_text().strip()
+
+    def write(self, name: str, value: object) -> None:
+        """As in sysfs, a reader never sees half a value."""
+        path = self.path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = path.with_name(f".{uuid.uuid4().hex}")
+        scratch.write_text(f"{value}\n")
+        scratch.replace(path)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        spec: dict[str, Any] = json.loads(self.read(SPEC))
+        return spec
+
+    def configure(self, **values: object) -> None:
+        """Faults of the programs: `sudo_refuses`, `nvpmodel_fails_for` (ids), `always_prompts`, `firmware_tops`."""
+        self.write(SPEC, json.dumps(self.spec | values))
+
+    @property
+    def calls(self) -> list[str]:
+        """Every command that the stand-in programs were given."""
+        return self.read("/var/log/calls").splitlines()
+
+    @property
+    def mode_id(self) -> int:
+        return int(self.read(STATUS).removeprefix("pmode:"))
+
+    @property
+    def mode(self) -> SimMode:
+        return self.board.modes[self.mode_id]
+
+    @property
+    def locked(self) -> bool:
+        return all(self.read(floor) == self.read(cap) for floor, cap in self.floors().items())
+
+    def floors(self) -> dict[str, str]:
+        """Each node that a clock lock raises, with the cap that it is raised to."""
+        cpus = (f"{cpu_folder(core)}/cpufreq/scaling" for core in range(self.board.cores))
+        return {f"{self.gpu}/min_freq": f"{self.gpu}/max_freq"} | {f"{c}_min_freq": f"{c}_max_freq" for c in cpus}
+
+    def apply(self, mode_id: int) -> None:
+        """What nvpmodel does: record the request, and set each cap as far as the firmware allows."""
+        mode = self.board.modes[mode_id]
+        self.write(STATUS, f"pmode:{mode_id:04d}")
+        self._set_limits(mode)
+        if self.spec.get("rails", True):
+            # Made up, and steady: it only gives the energy figures something to be worked out from.
+            core_w = int(self.read(f"{self.gpu}/max_freq")) ** 2 / 1.25e17
+            self.set_power({"VDD_IN": core_w + 6, "VDD_CPU_GPU_CV": core_w, "VDD_SOC": 2})
+
+    def _set_limits(self, mode: SimMode) -> None:
+        tops = self.spec.get("firmware_tops", self.board.tops)
+        wanted = mode.cpu, mode.gpu, mode.emc
+        cpu, gpu, emc = (top if cap == UNCAPPED else min(cap, top) for cap, top in zip(wanted, tops, strict=True))
+        for core in range(self.board.cores):
+            self.write(f"{cpu_folder(core)}/online", int(core < mode.cores))
+            for node, mhz in {"min": CPU_FLOOR_MHZ, "cur": CPU_FLOOR_MHZ, "max": cpu}.items():
+                self.write(f"{cpu_folder(core)}/cpufreq/scaling_{node}_freq", round(mhz * 1e3))
+        for node, mhz in {"min": GPU_FLOOR_MHZ, "cur": GPU_FLOOR_MHZ, "max": gpu}.items():
+            self.write(f"{self.gpu}/{node}_freq", round(mhz * 1e6))
+        steps = {GPU_FLOOR_MHZ, tops[1], *(m.gpu for m in self.board.modes if 0 < m.gpu < tops[1])}
+        self.write(f"{self.gpu}/available_frequencies", " ".join(str(round(mhz * 1e6)) for mhz in sorted(steps)))
+        self.write(self.emc_cap, 0 if self.release == 35 and mode.emc == UNCAPPED else round(emc * 1e6))
+        if self.board.family != "thor":  # Thor's mask has no node, and a Xavier's reads differently from its conf.
+            self.write(self.mask_node, mode.mask * 4 if self.board.family == "xavier" else mode.mask)
+        self.configure(mask_in_force=mode.mask)
+
+    def reboot(self, mode_id: int | None = None) -> None:
+        for stored in self.path("/run").glob("*.conf"):
+            stored.unlink()
+        self.write("/proc/sys/kernel/random/boot_id", uuid.uuid4())
+        self.apply(self.mode_id if mode_id is None else mode_id)
+
+    def lock_clocks(self) -> None:
+        for floor, cap in self.floors().items():
+            self.write(floor, self.read(cap))
+            self.write(floor.replace("min_freq", "cur_freq"), self.read(cap))
+
+    def lose_boot_race(self) -> None:
+        """The label stays, and nothing of the mode is applied."""
+        self._set_limits(SimMode("", self.board.cores, UNCAPPED, UNCAPPED, UNCAPPED, 0))
+
+    def flash_plain_firmware(self) -> None:
+        """A Super conf over the boot firmware of a plain Orin Nano."""
+        plain = BOARDS["orin-nano"]
+        self.configure(firmware_tops=plain.tops)
+        self.write("/proc/device-tree/compatible", f"nvidia,{plain.compatible}\0nvidia,tegra234\0")
+        self.apply(self.mode_id)
+
+    def set_cooling(self, device: str, state: int) -> None:
+        index = next(index for index, kind in enumerate(self.cooling_devices) if kind.startswith(device))
+        self.write(f"{THERMAL}/cooling_device{index}/cur_state", state)
+
+    def set_temperature(self, temp_c: float) -> None:
+        for index, zone in enumerate(self.family.zones):
+            # A powered-down zone gives -256 C on R35, and no number later.
+            fixed = {"PMIC-Die": 100_000, "cv0": -256_000 if self.release == 35 else ""}
+            self.write(f"{THERMAL}/thermal_zone{index}/temp", fixed.get(zone, round(temp_c * 1000)))
+
+    def set_gpu(self, load: float, mhz: float | None = None) -> None:
+        if mhz is not None:
+            self.write(f"{self.gpu}/cur_freq", round(mhz * 1e6))
+        self.write(f"{self.gpu}/device/load", round(load * 1000))
+
+    def set_power(self, rails_w: Mapping[str, float]) -> None:
+        self.write(f"{RAILS_HWMON}/name", "ina3221")
+        for channel, (rail, watts) in enumerate(rails_w.items(), 1):
+            self.write(f"{RAILS_HWMON}/in{channel}_label", rail)
+            self.write(f"{RAILS_HWMON}/in{channel}_input", _SUPPLY_MV)
+            self.write(f"{RAILS_HWMON}/curr{channel}_input", round(watts * 1e6 / _SUPPLY_MV))
+
+    def set_over_current(self, count: int) -> None:
+        self.write(f"{OVER_CURRENT_HWMON}/oc3_event_cnt", count)
+
+    def set_memory(self, available_mib: float, swap_used_mib: float = 0, swapped_in_mib: float = 0) -> None:
+        total = self.board.memory_mib
+        mib = {
+            "MemTotal": total,
+            "MemFree": available_mib / 2,
+            "MemAvailable": available_mib,
+            "SwapTotal": total // 2,
+            "SwapFree": total // 2 - swap_used_mib,
+            "CmaTotal": 256,
+            "CmaFree": 0,
+        }
+        self.write("/proc/meminfo", "\n".join(f"{name + ':':<16}{round(size * 1024):>9} kB" for name, size in mib.items()))
+        self.write("/proc/vmstat", f"pswpin {round(swapped_in_mib * 256)}\npswpout 0")
+
+    def set_release(self, l4t: str) -> None:
+        major, revision = l4t.split(".", 1)
+        self.write("/etc/nv_tegra_release", f"# R{major} (release), REVISION: {revision}, GCID: 0, BOARD: generic")

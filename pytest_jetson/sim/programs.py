@@ -1,0 +1,69 @@
+"""Stand-ins for nvpmodel, jetson_clocks and sudo: `python -m pytest_jetson.sim.programs ROOT PROGRAM ARGUMENT...`."""
+
+import os
+import sys
+from pathlib import Path
+
+from pytest_jetson.sim.board import Sim
+
+
+def nvpmodel(sim: Sim, arguments: list[str]) -> int:
+    if arguments[:1] == ["-q"]:
+        print(f"NV Power Mode: {sim.mode.name}\n{sim.mode_id}")
+        return 0
+    if arguments[:1] != ["-m"] or arguments[1] not in map(str, range(len(sim.board.modes))):
+        print(f"NVPM ERROR: request for bad power mode {' '.join(arguments[1:])}")
+        return 234
+    mode_id = int(arguments[1])
+    if mode_id in sim.spec.get("nvpmodel_fails_for", []):
+        print("NVPM ERROR: failed to set power mode!")
+        return 255
+    if sim.board.modes[mode_id].mask == sim.spec["mask_in_force"] and not sim.spec.get("always_prompts"):
+        sim.apply(mode_id)
+        return 0
+    print(f"NVPM WARN: Reboot required for changing to this power mode: {mode_id}")
+    print("NVPM WARN: DO YOU WANT TO REBOOT NOW? enter YES/yes to confirm:", flush=True)
+    if "--force" in arguments or sys.stdin.readline().strip().lower() == "yes":
+        sim.reboot(mode_id)
+        return 0
+    print("NVPM ERROR: bad input!")
+    return 234
+
+
+def jetson_clocks(sim: Sim, arguments: list[str]) -> int:
+    if not arguments:
+        sim.lock_clocks()
+        return 0
+    flag, file = arguments[0], Path(arguments[1])
+    if flag == "--restore":
+        for line in file.read_text().splitlines():
+            sim.write(*line.split(":"))
+    elif file.exists():
+        print(f"File {file} already exists. Can I overwrite it? Y/N:", flush=True)
+        sys.stdin.readline()
+        return 1
+    else:
+        file.write_text("".join(f"{floor}:{sim.read(floor)}\n" for floor in sim.floors()))
+    return 0
+
+
+def sudo(sim: Sim, arguments: list[str]) -> int:
+    if sim.spec.get("sudo_refuses"):
+        print("sudo: a password is required")
+        return 1
+    command = [word for index, word in enumerate(arguments) if index > 1 or word not in ("-n", "-l")]
+    if "-l" in arguments[:2]:
+        return 0
+    os.execvp(command[0], command)
+
+
+def main() -> int:
+    root, program, *arguments = sys.argv[1:]
+    sim = Sim(Path(root))
+    with sim.path("/var/log/calls").open("a") as log:
+        print(program, *arguments, file=log)
+    return {"nvpmodel": nvpmodel, "jetson_clocks": jetson_clocks, "sudo": sudo}[program](sim, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Baselines and run records on disk, and other tools' files."""

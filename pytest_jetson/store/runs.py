@@ -1,0 +1,38 @@
+"""Run records on disk."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_jetson.atomic import write_text
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.results import Result, Run
+from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, to_plain
+
+
+def read_run(path: Path) -> Run:
+    try:
+        return from_json(read_bytes(path), "run", Run)
+    except JetsonError as error:
+        raise JetsonError(f"cannot read the run record {path}: {error}") from None
+
+
+class RunWriter:
+    """Writes a growing record again and again, encoding each result only once."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[int, tuple[Result, str]] = {}
+
+    def write(self, run: Run) -> None:
+        self._lines = {
+            id(result): self._lines.get(id(result)) or (result, json.dumps(to_plain(result), allow_nan=False))
+            for result in run.results
+        }
+        head = {"format": FORMAT, **to_plain(replace(run, results=()))}
+        del head["results"]
+        results = ",\n".join(self._lines[id(result)][1] for result in run.results)
+        try:
+            write_text(self.path, f'{json.dumps(head)[:-1]}, "results": [\n{results}\n]}}\n')
+        except OSError as error:
+            raise JetsonError(f"cannot write the run record {self.path}: {error.strerror}") from None
