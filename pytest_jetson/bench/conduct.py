@@ -5,7 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pytest_jetson.bench.energy import SETTLE_S, phase_watts
 from pytest_jetson.bench.rounds import Rounds
@@ -20,12 +20,6 @@ from pytest_jetson.records.telemetry import Thinned
 from pytest_jetson.records.units import MIB, format_figure
 
 SOAK_ENDS = 5
-
-
-@dataclass(frozen=True)
-class Outcome:
-    result: Result
-    complete: bool  # False if a finding ended the work early
 
 
 def attempt(rounds: Rounds, work: Callable[[Watch], None]) -> Finding | None:
@@ -43,7 +37,7 @@ def attempt(rounds: Rounds, work: Callable[[Watch], None]) -> Finding | None:
 
 def conclude(
     rounds: Rounds, old: Measurement | None, found: Iterable[Finding], ending: Finding | None, live: bool = False
-) -> Outcome:
+) -> Result:
     new = rounds.measurement()
     found = [*filter(None, [ending]), *found, *rounds.noted]
     result = judge(new, old, rounds.bench.limits, found=found, live=live, comparisons=() if ending else None)
@@ -55,10 +49,10 @@ def conclude(
     if not ending and new.telemetry and new.telemetry.has_power and new.workload and new.workload.method == "measure":
         short = [p for p in ("prefill", "decode") if f"{p}_tok_s" in new.samples and f"{p}_w" not in new.samples]
         remarks += [f"no energy figure for {phase}: it was too short for the power sensor" for phase in short]
-    return Outcome(replace(result, remarks=tuple(remarks)), complete=ending is None)
+    return replace(result, remarks=tuple(remarks), complete=ending is None)
 
 
-def measure(rounds: Rounds, baseline: Measurement | None, found: list[Finding], least: int, most: int) -> Outcome:
+def measure(rounds: Rounds, baseline: Measurement | None, found: list[Finding], least: int, most: int) -> Result:
     limits = rounds.bench.limits
 
     def undecided() -> bool:
@@ -70,7 +64,7 @@ def measure(rounds: Rounds, baseline: Measurement | None, found: list[Finding], 
             planned = least if rounds.count < least else f"at most {most}"
             speeds = rounds.samples.get("decode_tok_s")
             so_far = f", decode {format_figure(speeds[-1])} tok/s" if speeds else ""
-            rounds.bench.progress(f"round {rounds.count + 1} of {planned}{so_far}")
+            rounds.say(f"round {rounds.count + 1} of {planned}{so_far}")
             rounds.run(watch)
 
     return conclude(rounds, baseline, found, attempt(rounds, work))
@@ -113,7 +107,7 @@ class _SoakLog:
         }
 
 
-def soak(rounds: Rounds, found: list[Finding]) -> Outcome:
+def soak(rounds: Rounds, found: list[Finding]) -> Result:
     workload, log = rounds.workload, _SoakLog()
 
     def work(watch: Watch) -> None:
@@ -124,12 +118,16 @@ def soak(rounds: Rounds, found: list[Finding]) -> Outcome:
                 timing = session.decode()
                 rounds.check_output(timing)
                 log.add(timing.tok_s)
-                rounds.bench.progress(f"soak repetition {log.count}, {format_figure(timing.tok_s)} tok/s")
+                rounds.say(f"soak repetition {log.count}, {format_figure(timing.tok_s)} tok/s")
                 stretch_s = stretch_s or timing.start_s
                 if watts := phase_watts("decode", watch.power.copy(), stretch_s, timing.end_s):
                     log.add_watts(watts)
                     stretch_s = timing.end_s - SETTLE_S  # The sensor has settled, and stays so.
-        rounds.samples |= {"decode_tok_s": log.thinned.items, "first_five_tok_s": log.first, "last_five_tok_s": [*log.last]}
+        rounds.samples |= {
+            "decode_tok_s": log.thinned.items,
+            "first_five_tok_s": log.first,
+            "last_five_tok_s": [*log.last],
+        }
         rounds.figures |= log.figures()
 
     return conclude(rounds, None, found, attempt(rounds, work))

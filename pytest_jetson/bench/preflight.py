@@ -75,7 +75,9 @@ class Fit:
         """The largest context that fits, up to the one that the model was trained for. 0 if none does."""
         longest = self.model.layout.n_ctx_train or _LONGEST_CONTEXT
         contexts = range(CELL_PADDING, longest + CELL_PADDING, CELL_PADDING)
-        fitting = bisect_left(contexts, True, key=lambda n_ctx: not self._fits_with(replace(self.settings, n_ctx=n_ctx)))
+        fitting = bisect_left(
+            contexts, True, key=lambda n_ctx: not self._fits_with(replace(self.settings, n_ctx=n_ctx))
+        )
         return min(fitting * CELL_PADDING, longest)
 
     def _fits_with(self, settings: Settings) -> bool:
@@ -103,7 +105,10 @@ class Fit:
         ways = [f"n_ctx={largest} is the largest context that fits"] if 0 < largest < settings.n_ctx else []
         for text, changed in (
             ("flash_attn=True", replace(settings, flash_attn=True)),
-            ('type_k="q8_0", type_v="q8_0", flash_attn=True', replace(settings, flash_attn=True, type_k="q8_0", type_v="q8_0")),
+            (
+                'type_k="q8_0", type_v="q8_0", flash_attn=True',
+                replace(settings, flash_attn=True, type_k="q8_0", type_v="q8_0"),
+            ),
             ("n_ubatch=128", replace(settings, n_ubatch=min(settings.n_ubatch, 128))),
         ):
             if changed != settings and self._fits_with(changed):

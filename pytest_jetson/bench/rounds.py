@@ -29,7 +29,7 @@ _LOWEST_WATCHDOG_BYTES = 48 * MIB
 
 class Rounds:
     def __init__(self, bench: Bench, subject: Subject, workload: Workload, name: str) -> None:
-        self.bench, self.subject, self.workload = bench, subject, workload
+        self.bench, self.subject, self.workload, self.name = bench, subject, workload, name
         self.tally = Tally(bench.state)
         self.noted: list[Finding] = []
         self.figures: dict[str, float] = {}
@@ -48,6 +48,7 @@ class Rounds:
         self._finite = True
         self._token_ms: list[tuple[float, ...]] = []
         self._requests: list[Request] = []
+        self._doing = "starting"
 
     def measurement(self) -> Measurement:
         return replace(
@@ -66,6 +67,14 @@ class Rounds:
         for name, value in values.items():
             self.samples[name].append(value)
 
+    def add_requests(self, requests: Sequence[Request]) -> None:
+        self._requests += requests
+        self.add(round_samples(requests, self.workload.n_prompt))
+
+    def say(self, doing: str) -> None:
+        self._doing = doing
+        self.bench.progress(doing)
+
     def note(self, finding: Finding | None) -> None:
         """A finding that ends the measurement, unless it is waived."""
         if finding and finding.code not in self.bench.limits.waive:
@@ -76,13 +85,18 @@ class Rounds:
     def check_output(self, evidence: Timing | Request) -> None:
         self._finite = self._finite and evidence.finite
 
+    def speed_of(self, timings: Sequence[Timing]) -> float:
+        for timing in timings:
+            self.check_output(timing)
+        return sum(timing.n_tokens for timing in timings) / sum(timing.seconds for timing in timings)
+
     def run(self, watch: Watch, keep_speed: bool = True) -> None:
         """One fresh process, alone on the board."""
         self.count += 1
         with self.solo(watch) as session:
             values = {}
             if self.workload.method == "request":
-                values = self._run_requests(watch, session)
+                values = self._run_requests(watch, session, keep_speed)
             elif self.workload.n_prompt:
                 values = self._run_phase(watch, "prefill", session.prefill)
             if self.workload.method == "measure" and self.workload.n_gen:
@@ -110,7 +124,7 @@ class Rounds:
     @contextmanager
     def session(self, watch: Watch) -> Iterator[Session]:
         subject = self.subject
-        supervision = Supervision(self.bench.limits.stall_timeout, lambda: self._watchdog(watch))
+        supervision = Supervision(self.bench.limits.stall_timeout, lambda: self._tick(watch))
         try:
             with watch.phase("load"):
                 session = subject.engine.start(subject.job(self.workload), supervision)
@@ -133,25 +147,24 @@ class Rounds:
             timings = [step()]
             while lengthen and timings[-1].end_s - timings[0].start_s < SHORTEST_PHASE_S:
                 timings.append(step())
-        for timing in timings:
-            self.check_output(timing)
         if timings[0].token_s:
             self._token_ms.append(tuple(float(f"{seconds * 1e3:.4g}") for seconds in timings[0].token_s))
-        tok_s = sum(timing.n_tokens for timing in timings) / sum(timing.seconds for timing in timings)
-        return _with_energy(watch, phase, tok_s, timings)
+        return _with_energy(watch, phase, self.speed_of(timings), timings)
 
-    def _run_requests(self, watch: Watch, session: Session) -> dict[str, float]:
+    def _run_requests(self, watch: Watch, session: Session, keep_speed: bool) -> dict[str, float]:
         requests = []
         with watch.phase("request"):
             for index in range(self.workload.repetitions):
-                self.bench.progress(f"round {self.count}, request {index + 1} of {self.workload.repetitions}")
+                self.say(f"round {self.count}, request {index + 1} of {self.workload.repetitions}")
                 requests.append(session.request())
                 self.check_output(requests[-1])
-        self._requests += requests
+        if keep_speed:
+            self.add_requests(requests)
         tok_s = sum(request.n_gen for request in requests) / sum(request.arrivals_s[-1] for request in requests)
-        return round_samples(requests, self.workload.n_prompt) | _with_energy(watch, "request", tok_s, requests)
+        return _with_energy(watch, "request", tok_s, requests)
 
-    def _watchdog(self, watch: Watch) -> None:
+    def _tick(self, watch: Watch) -> None:
+        self.bench.progress(self._doing)
         floor = max(min(_WATCHDOG_BYTES, self.bench.limits.min_headroom), _LOWEST_WATCHDOG_BYTES)
         if (available := watch.available_bytes()) is not None and available < floor and (fit := self.subject.fit):
             why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to. "
@@ -160,7 +173,9 @@ class Rounds:
     def _explained(self, failure: Failed, watch: Watch) -> Finding:
         finding = failure.finding
         l4t, use_mmap = self.bench.board.identity.l4t, self.subject.settings.use_mmap
-        if finding.code == "load-failed" and (found := diagnose(failure.log, l4t, watch.sensors.memory.read(), use_mmap)):
+        if finding.code == "load-failed" and (
+            found := diagnose(failure.log, l4t, watch.sensors.memory.read(), use_mmap)
+        ):
             return Finding(finding.code, f"{found.kind}: {finding.message}", "\n".join(found.causes))
         return finding
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytest_jetson.board import host
-from pytest_jetson.board.conf import Mode, parse_modes, parse_query, parse_status
+from pytest_jetson.board.conf import Mode, find_mode, parse_modes, parse_query, parse_status
 from pytest_jetson.board.identity import CONTAINER_REMEDY, half_done_upgrade, identify
 from pytest_jetson.board.modules import UNIDENTIFIED, bandwidth_gb_s
 from pytest_jetson.board.root import Root
@@ -55,6 +55,14 @@ class Board:
         except JetsonError as error:
             return (), f"cannot use {name}: {error}"
 
+    def chosen_modes(self, text: str) -> tuple[Mode, ...]:
+        """Names or ids with commas between, or `all` that need no reboot."""
+        if not self.modes:
+            return ()  # Inspection then says what cannot be read.
+        if text.strip().lower() == "all":
+            return tuple(mode for mode in self.modes if not self.needs_reboot(mode))
+        return tuple(dict.fromkeys(find_mode(self.modes, name) for name in text.split(",")))
+
     def current_mode(self) -> Mode | None:
         if not self.modes:
             return None
@@ -62,6 +70,10 @@ class Board:
         if mode_id is None and (answer := parse_query(self.root.run("nvpmodel", "-q").output)):
             mode_id = answer[0]
         return next((mode for mode in self.modes if mode.id == mode_id), None)
+
+    def current_mode_name(self) -> str:
+        mode = self.current_mode()
+        return mode.name if mode else "unknown" if self.is_jetson else HOST_MODE
 
     def is_locked(self) -> bool:
         return self.is_jetson and bool(self.sensors().clocks.locked())
@@ -96,7 +108,7 @@ class Board:
         gb_s, source, emc_hz = self._bandwidth(sample, mode)
         state = BoardState(
             module=self.module.name,
-            mode=mode.name if mode else "unknown" if self.is_jetson else HOST_MODE,
+            mode=self.current_mode_name(),
             is_jetson=self.is_jetson,
             simulated=self.identity.simulated,
             label=self.label,
@@ -116,13 +128,20 @@ class Board:
             findings.append(finding)
         return state, findings
 
+    def expected_gb_s(self, mode: Mode) -> float | None:
+        """The bandwidth that a mode should give, by the conf."""
+        emc_hz = self._expected_emc_hz(mode)
+        return bandwidth_gb_s(emc_hz, self.module.bus_bits) if emc_hz and self.module.bus_bits else None
+
+    def _expected_emc_hz(self, mode: Mode) -> int | None:
+        return min(filter(None, (mode.cap_hz("EMC"), self.module.top_emc_hz)), default=None)
+
     def _live(self, mode: Mode) -> Live:
         return read_live(self.root, self.sensors().clocks, self.module, mode)
 
     def _bandwidth(self, sample: Sample, mode: Mode | None) -> tuple[float | None, str, int | None]:
         live_hz = sample.caps_hz.get("EMC")
-        assumed = [mode.cap_hz("EMC"), self.module.top_emc_hz] if mode else []
-        emc_hz = live_hz or min(filter(None, assumed), default=None)
+        emc_hz = live_hz or (self._expected_emc_hz(mode) if mode else None)
         if self._given_gb_s:
             return self._given_gb_s, "given", emc_hz
         if not self.is_jetson:

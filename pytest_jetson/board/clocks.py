@@ -47,7 +47,9 @@ class Clocks:
     def locked(self) -> bool | None:
         """Whether jetson_clocks has raised the floors to the caps. Some modes cap the GPU at its floor anyway."""
         pairs = [(read_number(self._gpu_floor), read_number(self.gpu_cap))]
-        pairs += [(read_number(f"{p}/scaling_min_freq"), read_number(f"{p}/scaling_max_freq")) for p in self._policies[:1]]
+        pairs += [
+            (read_number(f"{p}/scaling_min_freq"), read_number(f"{p}/scaling_max_freq")) for p in self._policies[:1]
+        ]
         known = [floor >= cap for floor, cap in pairs if floor is not None and cap]
         return all(known) if known else None
 

@@ -136,7 +136,9 @@ class Control:
             self._journal.write(entry)
         except OSError as error:
             message = f"cannot write {self._journal.path} ({error.strerror}), and nothing is changed without a journal"
-            raise Refused(Finding("mode-switch-failed", message, f"make {self._journal.path.parent} writable")) from None
+            raise Refused(
+                Finding("mode-switch-failed", message, f"make {self._journal.path.parent} writable")
+            ) from None
 
     def _boot_id(self) -> str:
         return self._root.read("/proc/sys/kernel/random/boot_id") or ""

@@ -44,7 +44,9 @@ def identify(root: Root) -> Identity:
     if module is None:
         named = "tegra" in f"{kernel} {root.read('/sys/devices/soc0/family')}".lower()
         module = UNIDENTIFIED if named or any(map(root.exists, _TEGRA_SIGNS)) else HOST
-    return Identity(module, parse_release(root.read("/etc/nv_tegra_release") or ""), kernel, root.exists(SIMULATED_MARK))
+    return Identity(
+        module, parse_release(root.read("/etc/nv_tegra_release") or ""), kernel, root.exists(SIMULATED_MARK)
+    )
 
 
 def module_for(compatible: str) -> Module | None:

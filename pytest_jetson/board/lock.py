@@ -1,8 +1,8 @@
 """One run at a time on a board, across users and processes. The kernel drops the lock when its holder dies."""
 
 import fcntl
-import getpass
 import os
+import pwd
 import socket
 import time
 from collections.abc import Callable
@@ -77,9 +77,12 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _describe_us() -> str:
+def user_name() -> str:
     try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        user = f"uid {os.getuid()}"
-    return f"pid {os.getpid()} of {user} on {socket.gethostname()}, since {datetime.now():%Y-%m-%d %H:%M:%S}"
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # A container's user may have no name. This is how sudoers writes one.
+        return f"#{os.geteuid()}"
+
+
+def _describe_us() -> str:
+    return f"pid {os.getpid()} of {user_name()} on {socket.gethostname()}, since {datetime.now():%Y-%m-%d %H:%M:%S}"

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from pytest_jetson.errors import JetsonError
+
 _MOST_LINKS = 40
 _COMMAND_TIMEOUT_S = 60
 
@@ -115,3 +117,11 @@ class Root:
         except OSError as error:
             return Outcome(126, f"cannot run {argv[0]}: {error.strerror}")
         return Outcome(done.returncode, done.stdout.decode(errors="replace"))
+
+
+def chosen_root(option: str | None, base: Path) -> Root:
+    """The root that an option or PYTEST_JETSON_ROOT names. A typing error must not turn a Jetson into a host."""
+    folder = base / Path(option or os.environ.get("PYTEST_JETSON_ROOT") or "/").expanduser()
+    if not (folder / "proc").is_dir():
+        raise JetsonError(f"{folder} is no board's root: it has no proc folder")
+    return Root(folder)

@@ -39,9 +39,9 @@ def read_live(root: Root, clocks: Clocks, module: Module, mode: Mode) -> Live:
             if (live := read_number(node)) is not None:
                 cores[setting.arg] = setting.value, live
         elif setting.arg == "MAX_FREQ" and setting.param.startswith("CPU") and node:
+            steps = tuple(khz * 1000 for khz in read_steps(node.with_name("scaling_available_frequencies")))
+            wanted = setting.value * 1000 if is_cap(setting.value) else None
             if (live := read_number(node)) and _is_online(root, setting):
-                steps = tuple(khz * 1000 for khz in read_steps(node.with_name("scaling_available_frequencies")))
-                wanted = setting.value * 1000 if is_cap(setting.value) else None
                 caps[os.path.realpath(node)] = Cap("CPU", wanted, live * 1000, steps)
     emc_steps = tuple(hz for hz in EMC_STEPS_HZ.get(module.family, ()) if hz <= (module.top_emc_hz or hz))
     for clock, node, steps in (
@@ -83,7 +83,9 @@ def check_mode(mode: Mode, live: Live, module: Module, being_cooled: bool) -> Fi
         for arg, value in live.masks.items()
         if not same_mask(mode.masks[arg].value, value)
     ]
-    cores = [f"{core} is {'online' if now else 'offline'}" for core, (wanted, now) in live.cores.items() if wanted != now]
+    cores = [
+        f"{core} is {'online' if now else 'offline'}" for core, (wanted, now) in live.cores.items() if wanted != now
+    ]
     if not (differences := list(dict.fromkeys([*slower, *faster, *masks, *cores]))):
         return None
     if slower and module.super_gpu_hz and any(_needs_super_firmware(cap, mode, module) for cap in live.caps):
@@ -94,7 +96,8 @@ def check_mode(mode: Mode, live: Live, module: Module, being_cooled: bool) -> Fi
     elif masks or (faster and not slower):
         remedy = (
             "the mode was probably never applied, because something started the GPU before nvpmodel.service at boot "
-            "(nvidia-cdi-refresh.service does). Check `systemctl status nvpmodel`, order that service after it, and reboot"
+            "(nvidia-cdi-refresh.service does). Check `systemctl status nvpmodel`, "
+            "order that service after it, and reboot"
         )
     else:
         remedy = f"apply the mode again with `sudo nvpmodel -m {mode.id}`, and look for what else sets these limits"

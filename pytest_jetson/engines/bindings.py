@@ -83,12 +83,12 @@ class BindingsSession:
 
     def decode_turn(self, first: int, count: int) -> Timing:
         answer = _ask(self._child, "decode", do="decode", first=first, count=count, depth=self._workload.n_depth)
-        return Timing(**answer | {"token_s": tuple(answer["token_s"])})
+        return Timing(token_s=tuple(answer.pop("token_s")), **answer)
 
     def request(self) -> Request:
         counts = {"n_prompt": self._workload.n_prompt, "n_gen": self._workload.n_gen}
         answer = _ask(self._child, "a request", do="request", sampling=SAMPLING, **counts)
-        return Request(**answer | {"arrivals_s": tuple(answer["arrivals_s"])})
+        return Request(tuple(answer.pop("arrivals_s")), **answer)
 
     def fingerprint(self) -> tuple[Prediction, ...]:
         sizes = {"positions": FINGERPRINT_POSITIONS, "top": FINGERPRINT_TOP}

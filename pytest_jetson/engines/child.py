@@ -40,7 +40,9 @@ class Failed(Refused):
 class Tethered:
     """A process group, output piped to us, that is killed when we close it or die."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None, stdout: int = subprocess.PIPE) -> None:
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None = None, stdout: int = subprocess.PIPE
+    ) -> None:
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD],
             stdin=subprocess.PIPE,

@@ -160,7 +160,7 @@ class ServerSession:
             if not found or "top_logprobs" not in found[0]:
                 return ()
             top = found[0]["top_logprobs"]
-            logprobs = (math.nan if entry["logprob"] is None else entry["logprob"] for entry in top)
+            logprobs = (math.nan if entry["logprob"] is None else round(entry["logprob"], 3) for entry in top)
             predictions.append(Prediction(tuple(entry["id"] for entry in top), tuple(logprobs)))
         return tuple(predictions)
 

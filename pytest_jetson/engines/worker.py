@@ -150,7 +150,7 @@ class Worker:
             total = math.nan
             if math.isfinite(sum(logits)):
                 total = peak + math.log(sum([math.exp(logit - peak) for logit in logits]))
-            predictions.append({"tokens": best, "logprobs": [logits[token] - total for token in best]})
+            predictions.append({"tokens": best, "logprobs": [round(logits[token] - total, 3) for token in best]})
         return {"predictions": predictions}
 
     def _restart(self, depth: int) -> None:

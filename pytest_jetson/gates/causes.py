@@ -28,7 +28,9 @@ _ORDERS = (
 
 def identity_changes(old: Measurement, new: Measurement) -> list[Change]:
     before, after = _identity(old), _identity(new)
-    return [Change(name, str(before.get(name)), str(value)) for name, value in after.items() if before.get(name) != value]
+    return [
+        Change(name, str(before.get(name)), str(value)) for name, value in after.items() if before.get(name) != value
+    ]
 
 
 def _identity(measurement: Measurement) -> dict[str, object]:

@@ -26,7 +26,9 @@ def pressure_findings(telemetry: Telemetry, headroom_bytes: float | None, limits
         yield Finding("unmonitored", "/proc/meminfo gives no MemAvailable, so headroom cannot be judged")
     # Idle boards keep hundreds of MiB in swap, so the level says nothing.
     moved = {"swap grew by": telemetry.swap_growth_bytes, "read back from swap:": telemetry.swapped_in_bytes}
-    if evidence := [f"{what} {format_bytes(size)}" for what, size in moved.items() if size and size >= _SWAP_NOISE_BYTES]:
+    if evidence := [
+        f"{what} {format_bytes(size)}" for what, size in moved.items() if size and size >= _SWAP_NOISE_BYTES
+    ]:
         yield Finding("swapping", "; ".join(evidence), _MAKE_ROOM)
 
 
@@ -41,7 +43,9 @@ def growth_findings(old: Measurement, new: Measurement, limits: Limits, live: bo
     before, after = (side.load.buffers_bytes if side.load else None for side in (old, new))
     if old.load and new.load and before and after and after > before * (1 + tolerance):
         parts = {"weights": "weights_bytes", "KV cache": "kv_bytes", "compute": "compute_bytes"}
-        sizes = {part: [format_bytes(getattr(x, key) or 0) for x in (old.load, new.load)] for part, key in parts.items()}
+        sizes = {
+            part: [format_bytes(getattr(x, key) or 0) for x in (old.load, new.load)] for part, key in parts.items()
+        }
         message = (
             f"the engine's buffers take {format_bytes(after)} against {format_bytes(before)} "
             f"({after / before - 1:+.1%}; tolerance {format_percent(tolerance)})"
@@ -52,7 +56,7 @@ def growth_findings(old: Measurement, new: Measurement, limits: Limits, live: bo
         usual_mib, best_mib = median(was), max(now)
         if usual_mib - best_mib >= max(_LEAST_SHRINK_MIB, tolerance * usual_mib):
             message = (
-                f"no round had more than {format_bytes(best_mib * MIB)} to spare, against {format_bytes(usual_mib * MIB)} "
-                f"before (tolerance {format_percent(tolerance)})"
+                f"no round had more than {format_bytes(best_mib * MIB)} to spare, "
+                f"against {format_bytes(usual_mib * MIB)} before (tolerance {format_percent(tolerance)})"
             )
             yield Finding("headroom-shrank", message, remedy)

@@ -28,11 +28,12 @@ def _shifts(one: Prediction, other: Prediction) -> list[float]:
 def output_findings(old: Measurement | None, new: Measurement) -> Iterator[Finding]:
     if not new.finite:
         yield Finding("wrong-output", "the model's logits hold NaN or infinity", "try the same model on another build")
-    elif old and old.fingerprint and new.fingerprint:
-        if (shift := distance(old.fingerprint, new.fingerprint)) > MOST_DISTANCE:
-            kept = sum(a.tokens[0] == b.tokens[0] for a, b in zip(old.fingerprint, new.fingerprint, strict=False))
-            message = (
-                f"predictions on fixed tokens moved by {shift:.2f} nats, where rounding explains up to {MOST_DISTANCE}; "
-                f"the likeliest token is the same at {kept} of {len(new.fingerprint)} positions"
-            )
-            yield Finding("wrong-output", message, _REMEDY)
+    if not (old and old.fingerprint and new.fingerprint):
+        return
+    if (shift := distance(old.fingerprint, new.fingerprint)) > MOST_DISTANCE:
+        kept = sum(a.tokens[0] == b.tokens[0] for a, b in zip(old.fingerprint, new.fingerprint, strict=False))
+        message = (
+            f"predictions on fixed tokens moved by {shift:.2f} nats, where rounding explains up to {MOST_DISTANCE}; "
+            f"the likeliest token is the same at {kept} of {len(new.fingerprint)} positions"
+        )
+        yield Finding("wrong-output", message, _REMEDY)

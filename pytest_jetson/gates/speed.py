@@ -105,7 +105,8 @@ def droop_findings(measurement: Measurement, limits: Limits) -> Iterator[Finding
         return
     message = (
         f"decode fell from {format_figure(math.exp(first.mean))} tok/s in the first five repetitions to "
-        f"{format_figure(math.exp(last.mean))} in the last five ({-droop:+.1%}; limit {format_percent(limits.max_droop)})"
+        f"{format_figure(math.exp(last.mean))} in the last five "
+        f"({-droop:+.1%}; limit {format_percent(limits.max_droop)})"
     )
     if decide(difference, limits.max_droop, higher_is_better=True, final=True) == "worse":
         yield Finding("droop", message, "look at clocks and temperature over time in the --jetson-html report")

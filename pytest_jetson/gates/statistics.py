@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 # One-sided. It is this strict because the same rounds are looked at again each time one is added,
 # and because a shared machine's noise wanders, which makes neighbouring rounds agree too well.
 CONFIDENCE = 0.999
+PAIRED_CONFIDENCE = 0.99  # Both sides of a pair wander together, so their ratio does not.
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class Difference:
     margin: float
 
 
-def _margin(deviation: float, weight: float, degrees: int) -> float:
+def _margin(deviation: float, weight: float, degrees: int, confidence: float = CONFIDENCE) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, CONFIDENCE)) * deviation * math.sqrt(weight) if degrees > 0 else math.inf
+    return float(stdtrit(degrees, confidence)) * deviation * math.sqrt(weight) if degrees > 0 else math.inf
 
 
 def pooled_difference(old: Spread, new: Spread, least_deviation: float = 0.0) -> Difference:
@@ -45,7 +46,7 @@ def pooled_difference(old: Spread, new: Spread, least_deviation: float = 0.0) ->
 
 def paired_difference(old: Sequence[float], new: Sequence[float]) -> Difference:
     ratios = Spread.of([after / before for before, after in zip(old, new, strict=False)])
-    return Difference(ratios.mean, _margin(ratios.deviation, 1 / ratios.count, ratios.count - 1))
+    return Difference(ratios.mean, _margin(ratios.deviation, 1 / ratios.count, ratios.count - 1, PAIRED_CONFIDENCE))
 
 
 def decide(difference: Difference, tolerance: float, higher_is_better: bool, final: bool) -> str:

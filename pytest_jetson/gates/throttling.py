@@ -18,7 +18,9 @@ def throttling_findings(
     """A log has no `board`. `baseline_hz` is the GPU clock that the baseline held under load."""
     peak_c = telemetry.peak_temp_c
     margin_c = trip_c - peak_c if trip_c is not None and peak_c is not None else None
-    evidence = [f"{device} cut clocks{f' during {phase}' if phase else ''}" for device, phase in telemetry.cooling.items()]
+    evidence = [
+        f"{device} cut clocks{f' during {phase}' if phase else ''}" for device, phase in telemetry.cooling.items()
+    ]
     evidence += [f"the {clock} cap fell to {format_mhz(hz)}" for clock, hz in telemetry.lowered_caps_hz.items()]
     if not telemetry.mode_changes:
         evidence += _clock_evidence(telemetry, board, baseline_hz)
@@ -30,7 +32,9 @@ def throttling_findings(
         yield Finding("near-trip", f"the board reached {peak_c:.1f} C, and cuts clocks at {trip_c:g} C", _COOL_IT)
     events = telemetry.over_current_events or 0
     if events >= _FEW_EVENTS and events >= _FEW_EVENTS_PER_S * telemetry.duration_s > 0:
-        message = f"{events} over-current events, {events / telemetry.duration_s:.1f} a second, each a brief cut in clocks"
+        message = (
+            f"{events} over-current events, {events / telemetry.duration_s:.1f} a second, each a brief cut in clocks"
+        )
         yield Finding("over-current", message, "if speed suffers, check the power supply or use a capped mode")
     if telemetry.mode_changes:
         remedy = "something else ran nvpmodel or jetson_clocks, or restarted nvpmodel.service"

@@ -9,12 +9,12 @@ from pytest_jetson.gates.memory import card_swap_findings, growth_findings, pres
 from pytest_jetson.gates.metrics import derive_metrics
 from pytest_jetson.gates.output import output_findings
 from pytest_jetson.gates.placement import moved_findings
-from pytest_jetson.gates.speed import compare_rounds, comparison_findings, droop_findings, gated_metrics
+from pytest_jetson.gates.speed import GATED, compare_rounds, comparison_findings, droop_findings, gated_metrics
 from pytest_jetson.gates.throttling import throttling_findings
 from pytest_jetson.records.findings import SETTLED_BY_UPDATE, Finding, apply_waivers
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Comparison, Measurement, Result
-from pytest_jetson.records.units import MIB
+from pytest_jetson.records.units import MIB, format_figure
 
 _KIND_ORDER = {"regression": 0, "conditions": 1, "note": 2}
 
@@ -84,6 +84,8 @@ def _evidence_findings(new: Measurement, old: Measurement | None, limits: Limits
 def blockers(result: Result) -> list[str]:
     """Why a result must not become a baseline. A bad run must not be the standard."""
     reasons = [f.code for f in result.findings if f.fails and f.code not in SETTLED_BY_UPDATE]
+    if not result.complete and not reasons:
+        reasons.append("the measurement ended early")
     if result.error:
         reasons.append("the test failed")
     if result.measurement and not result.measurement.finite and "wrong-output" not in reasons:
@@ -93,3 +95,15 @@ def blockers(result: Result) -> list[str]:
 
 def without(result: Result, codes: Iterable[str]) -> Result:
     return replace(result, findings=tuple(finding for finding in result.findings if finding.code not in set(codes)))
+
+
+def old_and_new(old: Measurement | None, result: Result) -> str:
+    """What replacing a baseline changes."""
+    before = derive_metrics(old) if old else {}
+    parts = [
+        f"{gated.label} {format_figure(before[metric]) if metric in before else 'none'} -> "
+        f"{format_figure(result.metrics[metric])} {gated.unit}"
+        for metric, gated in GATED.items()
+        if metric in result.metrics
+    ]
+    return f"baseline: {', '.join(parts)}"

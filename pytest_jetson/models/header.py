@@ -12,7 +12,19 @@ from pytest_jetson.errors import JetsonError
 
 _SCALARS = {
     kind: struct.Struct("<" + code)
-    for kind, code in {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}.items()
+    for kind, code in {
+        0: "B",
+        1: "b",
+        2: "H",
+        3: "h",
+        4: "I",
+        5: "i",
+        6: "f",
+        7: "?",
+        10: "Q",
+        11: "q",
+        12: "d",
+    }.items()
 }
 _U32, _U64, _STRING, _ARRAY = _SCALARS[4], _SCALARS[10], 8, 9
 _MOST_ENTRIES = 1 << 20
@@ -117,7 +129,9 @@ def _sized(entries: list[tuple[str, tuple[int, ...], int, int]], data_bytes: int
         needed = max(needed, offset + size)
         tensors.append(Tensor(name, shape, size))
     if tensors and needed > data_bytes:
-        raise JetsonError(f"the file is truncated: its tensors need {needed - data_bytes:,} more bytes. Download it again")
+        raise JetsonError(
+            f"the file is truncated: its tensors need {needed - data_bytes:,} more bytes. Download it again"
+        )
     return tuple(tensors)
 
 

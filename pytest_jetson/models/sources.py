@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_jetson.atomic import replacing
-from pytest_jetson.errors import JetsonError
+from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.models.digest import content_sha256
 from pytest_jetson.models.header import Header, part_names, read_header
 from pytest_jetson.models.layout import Layout, read_layout
@@ -51,10 +51,8 @@ def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = 
         path = _from_hub(text, progress) if text.startswith("hf://") else base / Path(text).expanduser()
         name = part_names(path.name)[0]
     header = read_header(path)
-    try:
+    with naming(f"cannot use the model {path}"):
         return ModelFile(name, header, read_layout(header))
-    except JetsonError as error:
-        raise JetsonError(f"cannot use the model {path}: {error}") from None
 
 
 def _synthetic(shape: str, progress: Progress) -> Path:

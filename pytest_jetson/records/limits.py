@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pytest_jetson.errors import JetsonError
+from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.units import MIB, parse_bytes, parse_fraction, parse_seconds
 
 
@@ -39,11 +39,16 @@ class Limits(NamedTuple):
         for name, value in values.items():
             if name not in LIMITS:
                 raise JetsonError(f"{spelled(name)}: no such limit. The limits are {', '.join(LIMITS)}")
-            try:
+            with naming(spelled(name)):
                 parsed[name] = LIMITS[name].parse(value)
-            except JetsonError as error:
-                raise JetsonError(f"{spelled(name)}: {error}") from None
         return self._replace(**parsed)
+
+
+def as_typed(value: object) -> str:
+    """A marker's or a TOML file's value, as it would be written in an option."""
+    if isinstance(value, list | tuple | set | frozenset):
+        return ",".join(sorted(map(str, value)))
+    return "off" if value is None else str(value)
 
 
 def _parse_rounds(value: object) -> Rounds:
@@ -56,15 +61,14 @@ def _parse_rounds(value: object) -> Rounds:
 def _parse_codes(value: object) -> frozenset[str]:
     from pytest_jetson.records.findings import KINDS
 
-    text = " ".join(map(str, value)) if isinstance(value, list | tuple | set | frozenset) else str(value)
-    codes = frozenset(text.replace(",", " ").split())
+    codes = frozenset(as_typed(value).replace(",", " ").split())
     if unknown := sorted(codes - KINDS.keys()):
         raise JetsonError(f"no finding is called {', '.join(unknown)}. The codes are {', '.join(KINDS)}")
     return codes
 
 
 def _parse_floor(value: object) -> float | None:
-    return None if value is None or str(value).strip().lower() == "off" else parse_fraction(value)
+    return None if as_typed(value).strip().lower() == "off" else parse_fraction(value)
 
 
 def _parse_deadline(value: object) -> float:

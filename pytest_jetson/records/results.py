@@ -87,6 +87,8 @@ class Result:
     same: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
     error: str = ""  # why the test failed, findings aside
+    complete: bool = True  # False if a finding ended the work early
+    limits: dict[str, str] = field(default_factory=dict)  # those that were set, as typed
     measurement: Measurement | None = None
 
     @property

@@ -49,6 +49,13 @@ def parse_gb_s(value: object) -> float:
     return number
 
 
+def parse_bus_bits(value: object) -> int:
+    number, unit = _split(value)
+    if unit not in ("", "bit", "bits") or number == 0 or number % 16:
+        raise JetsonError(f"expected a bus width in bits, such as 128, got {value!r}")
+    return int(number)
+
+
 def format_bytes(size_bytes: float) -> str:
     return f"{size_bytes / GIB:.2f} GiB" if abs(size_bytes) >= GIB else f"{size_bytes / MIB:.0f} MiB"
 

@@ -168,7 +168,9 @@ class Sim:
             "CmaTotal": 256,
             "CmaFree": 0,
         }
-        self.write("/proc/meminfo", "\n".join(f"{name + ':':<16}{round(size * 1024):>9} kB" for name, size in mib.items()))
+        self.write(
+            "/proc/meminfo", "\n".join(f"{name + ':':<16}{round(size * 1024):>9} kB" for name, size in mib.items())
+        )
         self.write("/proc/vmstat", f"pswpin {round(swapped_in_mib * 256)}\npswpout 0")
 
     def set_release(self, l4t: str) -> None:

@@ -1,6 +1,6 @@
 """Stand-ins for nvpmodel, jetson_clocks and sudo: `python -m pytest_jetson.sim.programs ROOT PROGRAM ARGUMENT...`."""
 
-import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -53,8 +53,9 @@ def sudo(sim: Sim, arguments: list[str]) -> int:
         return 1
     command = [word for index, word in enumerate(arguments) if index > 1 or word not in ("-n", "-l")]
     if "-l" in arguments[:2]:
+        print(*command or ["    (root) NOPASSWD: ALL"])
         return 0
-    os.execvp(command[0], command)
+    return subprocess.call(command)
 
 
 def main() -> int:

@@ -7,11 +7,12 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_jetson.atomic import write_text
-from pytest_jetson.errors import JetsonError
+from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, readable_json, to_plain
@@ -25,11 +26,22 @@ def slug(text: str, longest: int) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", plain)[-longest:].strip("._-") or "_"
 
 
+def _test_words(test: str) -> str:
+    return slug(test.rpartition(".py::")[2], 70)
+
+
 def read_baseline(path: Path) -> Measurement:
-    try:
+    with naming(f"cannot read {path}"):
         return from_json(read_bytes(path), "baseline", Measurement)
-    except JetsonError as error:
-        raise JetsonError(f"cannot read {path}: {error}") from None
+
+
+def read_label(path: Path) -> tuple[str, str]:
+    """The test and name that a file is of, without the cost of checking the rest."""
+    try:
+        fields = json.loads(read_bytes(path))
+        return str(fields["test"]), str(fields["name"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise JetsonError(f"{path} is no baseline") from None
 
 
 class Baselines:
@@ -45,12 +57,20 @@ class Baselines:
         test, name, engine, locked = measurement.test, measurement.name, measurement.engine, measurement.board.locked
         # The words are for people. The hash keeps apart ids that read alike once shortened or folded.
         digest = hashlib.sha256(json.dumps([test, name, engine, locked]).encode()).hexdigest()[:10]
-        words = [slug(test.rpartition(".py::")[2], 70), slug(name, 30), slug(engine, 16), *["locked"] * locked]
+        words = [_test_words(test), slug(name, 30), slug(engine, 16), *["locked"] * locked]
         return self.mode_folder(measurement.board) / ".".join([*words, digest, "json"])
 
     def load(self, like: Measurement) -> Measurement | None:
         path = self.path(like)
         return read_baseline(path) if os.path.lexists(path) else None
+
+    def any_of(self, test: str, board: BoardState) -> Measurement | None:
+        """Some baseline of a test, to tell what has changed when it fails before it names a measurement."""
+        for path in self.files(board):
+            with suppress(JetsonError):
+                if path.name.startswith(_test_words(test)) and (baseline := read_baseline(path)).test == test:
+                    return baseline
+        return None
 
     def save(self, measurement: Measurement) -> Path:
         telemetry = measurement.telemetry and replace(measurement.telemetry, timeline=None)

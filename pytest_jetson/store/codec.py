@@ -23,7 +23,9 @@ def _finding(fields: dict[str, Any], _: type) -> Finding:
 
 
 _converter = cattrs.Converter(detailed_validation=False)
-_converter.register_unstructure_hook(Finding, lambda finding: {"code": finding.code, "kind": finding.kind, **vars(finding)})
+_converter.register_unstructure_hook(
+    Finding, lambda finding: {"code": finding.code, "kind": finding.kind, **vars(finding)}
+)
 _converter.register_structure_hook(Finding, _finding)
 
 

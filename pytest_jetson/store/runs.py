@@ -5,16 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_jetson.atomic import write_text
-from pytest_jetson.errors import JetsonError
+from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.results import Result, Run
 from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, to_plain
 
 
 def read_run(path: Path) -> Run:
-    try:
+    with naming(f"cannot read the run record {path}"):
         return from_json(read_bytes(path), "run", Run)
-    except JetsonError as error:
-        raise JetsonError(f"cannot read the run record {path}: {error}") from None
 
 
 class RunWriter:

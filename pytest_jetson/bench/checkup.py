@@ -1,0 +1,124 @@
+"""Checks all that a gated run depends on, and changes nothing."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_jetson.bench.station import wait_until_cool, wait_until_idle
+from pytest_jetson.board import sudo
+from pytest_jetson.board.board import Board
+from pytest_jetson.board.conf import Mode
+from pytest_jetson.board.control import reboot_required
+from pytest_jetson.board.journal import Journal
+from pytest_jetson.board.lock import BoardLock, user_name
+from pytest_jetson.engines.protocol import Engine
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.gates.memory import card_swap_findings
+from pytest_jetson.gates.placement import REBUILD_BINDINGS
+from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.units import format_bytes
+
+OK, WARN, FAIL = "ok", "warn", "FAIL"
+
+
+@dataclass(frozen=True)
+class Check:
+    status: str
+    subject: str
+    message: str
+    fix: str = ""
+
+
+def _of(finding: Finding, subject: str, status: str = FAIL) -> Check:
+    return Check(status, subject, f"{finding.code}: {finding.message}", finding.remedy)
+
+
+def check_board(board: Board, state: BoardState, findings: list[Finding], limits: Limits) -> Iterator[Check]:
+    yield from (_of(finding, "board") for finding in findings)
+    yield from (Check(WARN, "release", warning) for warning in board.warnings())
+    if board.identity.l4t == "36.4.7":
+        yield Check(
+            WARN, "release", "L4T 36.4.7 can refuse large GPU allocations with NvMap error 12", "upgrade to 36.5"
+        )
+    if state.unreadable:
+        fix = "run as root to read more; what is missing is taken from tegrastats or nvpmodel.conf where they have it"
+        yield Check(WARN, "sensors", f"cannot read: {', '.join(state.unreadable)}", fix)
+    sensors = board.sensors()
+    sample = sensors.sample()
+    if hot := wait_until_cool(sensors, state.trip_c, limits._replace(cooldown_timeout=0), lambda _: None):
+        yield _of(hot, "heat")
+    elif sample.cooling:
+        yield Check(
+            FAIL, "heat", f"throttled: {', '.join(sample.cooling)} is cutting clocks", "check the fan and the airflow"
+        )
+    elif sample.temp_c is not None:
+        yield Check(
+            OK, "heat", f"{sample.temp_c:.0f} C" + (f"; clocks are cut at {state.trip_c:g} C" if state.trip_c else "")
+        )
+    elif board.is_jetson and not board.root.which("tegrastats"):
+        yield Check(FAIL, "heat", "unmonitored: no temperature can be read", "in a container, make /sys readable")
+    if busy := wait_until_idle(sensors.clocks.gpu_load):
+        yield _of(busy, "GPU")
+    if (available := sample.available_bytes) is None:
+        yield Check(FAIL, "memory", "unmonitored: /proc/meminfo gives no MemAvailable", "make /proc readable")
+    elif available < limits.min_headroom:
+        yield Check(
+            FAIL, "memory", f"headroom-low: only {format_bytes(available)} is available", "stop what else is running"
+        )
+    else:
+        yield Check(OK, "memory", f"{format_bytes(available)} available")
+    yield from (_of(finding, "swap", WARN) for finding in card_swap_findings(state.card_swap))
+
+
+def check_sharing(board: Board) -> Iterator[Check]:
+    lock, journal = BoardLock(board.root), Journal(board.root)
+    if holder := lock.holder():
+        yield Check(WARN, "lock", f"a run would wait for {holder}")
+        return
+    try:
+        if journal.read():
+            yield Check(WARN, "journal", "an interrupted run has not been undone", "run `pytest-jetson restore`")
+    except JetsonError as error:
+        yield Check(WARN, "journal", str(error), "check the board's mode; the next run discards the file")
+
+
+def check_control(board: Board, wanted: list[Mode], lock_clocks: bool) -> Iterator[Check]:
+    """What a run was not said to need is only a warning."""
+    if not (current := board.current_mode()):
+        return
+    yield from (_of(reboot_required(mode), "mode") for mode in wanted if board.needs_reboot(mode))
+    reachable = [mode for mode in (wanted and [current, *wanted]) or board.modes if not board.needs_reboot(mode)]
+    reachable = list(dict.fromkeys(reachable))
+    switches = any(mode != current for mode in wanted)
+    root = board.root
+    for program, needed, commands in (
+        ("nvpmodel", switches, sudo.mode_commands(root, reachable)),
+        ("jetson_clocks", lock_clocks or (switches and board.is_locked()), sudo.clock_commands(root, reachable)),
+    ):
+        status = FAIL if needed else WARN
+        lines = "\n".join(sudo.sudoers_lines(user_name(), commands))
+        if not root.which(program):
+            yield Check(status, program, "it is not on PATH", "in a container, run it on the host before the tests")
+        elif sudo.may_run(root, commands):
+            yield Check(OK, program, "may be run without a password")
+        else:
+            fix = f"run `sudo visudo -f /etc/sudoers.d/pytest-jetson` and add:\n{lines}"
+            yield Check(status, program, "sudo does not allow it without a password", fix)
+    folder = Journal(root).path.parent
+    if not os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+        yield Check(
+            FAIL if switches or lock_clocks else WARN, "journal", f"{folder} cannot be written", "make it writable"
+        )
+
+
+def check_engine(board: Board, engine: Engine) -> Check:
+    try:
+        build = engine.identify()
+    except (Refused, JetsonError) as error:
+        return Check(FAIL, "engine", str(error), REBUILD_BINDINGS if engine.kind == "python" else "")
+    text = ", ".join([engine.kind, *(f"{name} {value}" for name, value in build.items() if name != "build features")])
+    if board.can_offload and "CUDA" not in build.get("build features", "CUDA"):
+        return Check(FAIL, "engine", f"cpu-fallback: {text} has no CUDA", REBUILD_BINDINGS)
+    return Check(OK, "engine", text)

@@ -1,0 +1,106 @@
+"""A live A/B: the old engine and the new, measured in one run and judged by their paired ratios."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from pytest_jetson.bench.conduct import attempt, conclude
+from pytest_jetson.bench.rounds import Rounds
+from pytest_jetson.bench.station import wait_until_idle
+from pytest_jetson.bench.turns import decode_turns, prefill_turns, request_turns
+from pytest_jetson.bench.watch import Watch
+from pytest_jetson.engines.protocol import TurnSession
+from pytest_jetson.gates.speed import GATED
+from pytest_jetson.gates.verdict import judge
+from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.results import Result
+
+_OF_THE_BOARD = {"throttled", "mode-changed", "board-busy", "board-hot"}
+_FLATTERS_THE_NEW = {*_OF_THE_BOARD, "swapping", "wrong-output", "cpu-fallback"}
+
+
+def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
+    limits = new.bench.limits
+    in_turns = _can_take_turns(old, new)
+
+    def undecided() -> set[str]:
+        comparisons = judge(new.measurement(), old.measurement(), limits, final=False, live=True).comparisons
+        return {comparison.metric for comparison in comparisons if comparison.verdict == "undecided"}
+
+    def work(watch: Watch) -> None:
+        for pair in range(limits.rounds.most):
+            wanted = set(GATED) if pair < limits.rounds.least else undecided()
+            if not wanted:
+                return
+            for rounds in (old, new):
+                rounds.say(f"old against new, pair {pair + 1} of at most {limits.rounds.most}")
+            sides = [new, old] if pair % 2 else [old, new]
+            # Memory, output and energy can be told apart only with one engine on the board.
+            energy = {metric for metric in wanted if metric.endswith("_mj_per_token")}
+            if not in_turns or pair == 0 or energy & new.samples.keys():
+                for rounds in sides:
+                    with _blaming(rounds is old):
+                        rounds.run(watch, keep_speed=not in_turns)
+            if in_turns and wanted - energy:
+                _run_in_turns(watch, sides, old, new, wanted)
+
+    ending = attempt(new, work)
+    before = old.measurement()
+    spoilt = [f for f in judge(before, None, limits).findings if f.code in _FLATTERS_THE_NEW and f.fails]
+    found = [*found, *old.noted, *map(_of_the_old, spoilt)]
+    result = conclude(new, before, found, ending, live=True)
+    remarks = ["old and new took short turns" if in_turns else "old and new alternated whole rounds"]
+    if before.engine != result.engine:
+        remarks.append(f"the old engine is {before.engine}, so a difference may be between the two tools")
+    return replace(result, remarks=(*result.remarks, *remarks))
+
+
+def _can_take_turns(old: Rounds, new: Rounds) -> bool:
+    one, other = old.subject, new.subject
+    if not (one.engine.takes_turns and other.engine.takes_turns and one.fit and other.fit):
+        return False
+    return other.fit.room.shortfall_bytes(one.fit.budget.total_bytes + other.fit.budget.total_bytes) <= 0
+
+
+def _run_in_turns(watch: Watch, sides: list[Rounds], old: Rounds, new: Rounds, wanted: Collection[str]) -> None:
+    """One fresh pair of processes, which gives one sample a side."""
+    workload = new.workload
+    new.note(wait_until_idle(lambda: watch.sample().gpu_load))
+    with watch.recording(new.tally, judge_memory=False), ExitStack() as stack:
+        pair = []
+        for rounds in sides:
+            with _blaming(rounds is old), watch.phase("warm-up"):
+                session = stack.enter_context(rounds.session(watch))
+                session.warm_up()
+            assert isinstance(session, TurnSession)
+            pair.append(session)
+        if workload.method == "request":
+            with watch.phase("request"):
+                for rounds, requests in zip(sides, request_turns(pair, workload.repetitions), strict=True):
+                    rounds.add_requests(requests)
+                    for request in requests:
+                        rounds.check_output(request)
+            return
+        for phase, count in {"prefill": workload.n_prompt, "decode": workload.n_gen}.items():
+            if count and f"{phase}_tok_s" in wanted:
+                with watch.phase(phase):
+                    turns = prefill_turns(pair) if phase == "prefill" else decode_turns(pair, count)
+                for rounds, timings in zip(sides, turns, strict=True):
+                    rounds.add({f"{phase}_tok_s": rounds.speed_of(timings)})
+
+
+@contextmanager
+def _blaming(is_old: bool) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        raise Refused(_of_the_old(refusal.finding) if is_old else refusal.finding) from None
+
+
+def _of_the_old(finding: Finding) -> Finding:
+    """The old engine's failure is no regression of the new one, but leaves nothing to compare with."""
+    if finding.code in _OF_THE_BOARD:
+        return replace(finding, message=f"while the old engine ran, {finding.message}")
+    return Finding(
+        "inconclusive", f"the old engine is no standard, for {finding.code}: {finding.message}", finding.remedy
+    )

@@ -1,0 +1,51 @@
+"""Arguments that several commands take."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_jetson.board.board import Board
+from pytest_jetson.board.root import chosen_root
+from pytest_jetson.errors import naming
+from pytest_jetson.records.limits import LIMITS, Limits
+from pytest_jetson.records.units import parse_bus_bits
+
+
+def add_board(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--root", metavar="DIR", help="where the board's /sys, /proc and /etc are (PYTEST_JETSON_ROOT, or /)"
+    )
+    parser.add_argument("--bus-width", metavar="BITS", help="the memory bus width of a module that is not known")
+
+
+def board_of(arguments: Namespace) -> Board:
+    with naming("--bus-width"):
+        bus_bits = None if arguments.bus_width is None else parse_bus_bits(arguments.bus_width)
+    return Board(chosen_root(arguments.root, Path.cwd()), bus_bits=bus_bits)
+
+
+def add_limits(parser: ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        parser.add_argument(_flag(name), metavar="VALUE", help=LIMITS[name].help.replace("%", "%%"))
+
+
+def typed_limits(arguments: Namespace) -> dict[str, str]:
+    return {name: value for name in LIMITS if (value := getattr(arguments, name, None)) is not None}
+
+
+def limits_of(arguments: Namespace) -> Limits:
+    return Limits().overridden(typed_limits(arguments), _flag)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def print_json(fields: dict[str, object]) -> None:
+    """What is not known is absent."""
+    print(json.dumps({key: value for key, value in fields.items() if value is not None}, indent=2, allow_nan=False))

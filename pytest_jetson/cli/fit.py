@@ -1,0 +1,99 @@
+"""Say from a model's header whether it fits, on this board or a named one.
+
+Exits 1 if it does not.
+"""
+
+import sys
+import tempfile
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pytest_jetson.bench.preflight import Fit, Room
+from pytest_jetson.board.board import Board
+from pytest_jetson.board.conf import find_mode
+from pytest_jetson.board.root import Root
+from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_of, limits_of, print_json
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.models.memory import bytes_per_token
+from pytest_jetson.models.sources import open_model
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.records.units import format_figure
+from pytest_jetson.sim.tree import create_board
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a path, hf://owner/repo/file.gguf or synthetic:SHAPE")
+    parser.add_argument("--n-ctx", metavar="N", type=int, required=True, help="the context")
+    parser.add_argument("--type-k", metavar="TYPE", help="the key cache's type (f16)")
+    parser.add_argument("--type-v", metavar="TYPE", help="the value cache's type (f16)")
+    parser.add_argument("--n-ubatch", metavar="N", type=int, help="the micro-batch (512)")
+    parser.add_argument("--no-flash-attn", dest="flash_attn", action="store_false", help="without flash attention")
+    parser.add_argument("--mode", help="the power mode for the ceiling (the current one, or the board's default)")
+    add_target(parser)
+    add_json(parser)
+
+
+def add_target(parser: ArgumentParser) -> None:
+    parser.add_argument("--board", help="a board such as orin-nano-super, in place of this one")
+    add_board(parser)
+    add_limits(parser, ["min_headroom"])
+
+
+@contextmanager
+def target(arguments: Namespace) -> Iterator[Board]:
+    if arguments.board is None:
+        yield board_of(arguments)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        sim = create_board(Path(folder), arguments.board)
+        yield Board(Root(sim.root, str(sim.bin)))
+
+
+def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom: int) -> Fit:
+    settings = Settings.from_keywords(keywords, can_offload=board.is_jetson)
+    if not (room := Room.on(board, settings, min_headroom)):
+        raise JetsonError("/proc/meminfo gives no MemAvailable here. Name a board with --board")
+    return Fit.from_header(open_model(source, Path.cwd(), lambda text: print(text, file=sys.stderr)), settings, room)
+
+
+def run(arguments: Namespace) -> int:
+    keywords = {name: getattr(arguments, name) for name in ("n_ctx", "type_k", "type_v", "n_ubatch", "flash_attn")}
+    with target(arguments) as board:
+        fit = fit_on(board, arguments.model, keywords, limits_of(arguments).min_headroom)
+        mode, gb_s = _mode_and_bandwidth(board, arguments.mode)
+    budget, read_bytes = fit.budget, bytes_per_token(fit.model.header, fit.model.layout, fit.settings, depth=0)
+    ceiling_tok_s = gb_s * 1e9 / read_bytes if gb_s else None
+    if arguments.json:
+        sizes = {name: size for name, size in vars(budget).items() if name.endswith("_bytes")}
+        print_json(
+            {"board": board.name, "mode": mode, "assumed": board.identity.simulated, **sizes}
+            | {"available_bytes": fit.room.available_bytes, "bytes_per_token": read_bytes, "bandwidth_gb_s": gb_s}
+            | {"ceiling_tok_s": ceiling_tok_s, "max_n_ctx": fit.max_n_ctx, "fits": fit.fits}
+        )
+        return int(not fit.fits)
+    verdict = "fits" if fit.fits else "does not fit"
+    print(f"{fit.model.name} at n_ctx={fit.settings.n_ctx} {verdict} on {board.name}\n  memory   {fit.sum_text()}")
+    if ceiling_tok_s:
+        print(
+            f"  ceiling  {format_figure(ceiling_tok_s)} tok/s = {gb_s:.1f} GB/s (mode {mode}) / "
+            f"{format_figure(read_bytes / 1e9)} GB per token, on an empty cache"
+        )
+    for way in [f"n_ctx={fit.max_n_ctx} is the largest context that fits"] if fit.fits else fit.alternatives():
+        print(f"  room     {way}")
+    if not fit.fits and fit.worth_trying:
+        print("  note     a test would still try it: the GPU driver's pool may hold that much")
+    if board.identity.simulated:
+        print("  note     the available memory is assumed for an idle board, not measured")
+    return int(not fit.fits)
+
+
+def _mode_and_bandwidth(board: Board, wanted: str | None) -> tuple[str, float | None]:
+    if wanted is None:
+        state = board.inspect()[0]
+        return state.mode, state.bandwidth_gb_s
+    if not board.modes:
+        raise JetsonError("--mode needs a Jetson's modes. Name a board with --board")
+    mode = find_mode(board.modes, wanted)
+    return mode.name, board.expected_gb_s(mode)

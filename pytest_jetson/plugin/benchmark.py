@@ -1,0 +1,66 @@
+"""Shows prefill and decode in pytest-benchmark. Only this file uses its private API, and it decides nothing."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from pytest_jetson.records.results import Result
+from pytest_jetson.report import words
+
+_OPTIONS = {"disable_gc": False, "timer": "perf_counter", "min_rounds": 1, "max_time": 0, "min_time": 0, "warmup": True}
+
+
+@contextmanager
+def passing_for_benchmarks(config: pytest.Config, items: Sequence[Any]) -> Iterator[None]:
+    """--benchmark-only skips every test that does not name the `benchmark` fixture."""
+    before = [(item, item.fixturenames) for item in items if config.getoption("benchmark_only", False)]
+    for item, names in before:
+        item.fixturenames = [*names, "benchmark"]
+    try:
+        yield
+    finally:
+        for item, names in before:
+            item.fixturenames = names
+
+
+def add_rows(config: pytest.Config, results: Sequence[Result]) -> None:
+    session = getattr(config, "_benchmarksession", None)
+    try:
+        if session is not None and not session.disabled and not session.skip:
+            session.benchmarks.extend(row for result in results if result.complete for row in _rows(result))
+    except Exception as error:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")  # Under -W error, a warning would decide the test.
+            warnings.warn(f"pytest-jetson cannot add rows to this pytest-benchmark: {error!r}", stacklevel=1)
+
+
+def _rows(result: Result) -> Iterator[object]:
+    """A row's time is that of one token, so its OPS column is tok/s."""
+    from pytest_benchmark.stats import Metadata
+
+    for label, phase in ("prefill", result.prefill), ("decode", result.decode):
+        if phase:
+            fullname = f"{words.title(result)} {label} on {result.board_title} {words.mode_title(result)}"
+            fixture = SimpleNamespace(
+                name=fullname.partition("::")[2] or fullname,
+                fullname=fullname,
+                group=f"jetson {label}, one token",
+                param=None,
+                params=None,
+                extra_info={
+                    "board": result.board,
+                    "mode": result.mode,
+                    "simulated": result.simulated,
+                    "tok_s": phase.tok_s,
+                },
+                cprofile_stats=None,
+                has_error=False,
+            )
+            row: Any = Metadata(fixture, iterations=1, options=_OPTIONS)  # type: ignore[no-untyped-call]
+            for tok_s in phase.samples:
+                row.update(1 / tok_s)
+            yield row

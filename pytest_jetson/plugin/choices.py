@@ -1,0 +1,159 @@
+"""The options of a run, checked before anything is measured or changed."""
+
+import os
+import re
+import shlex
+import tempfile
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from pytest_jetson.board.board import Board
+from pytest_jetson.board.conf import Mode
+from pytest_jetson.board.root import Root, chosen_root
+from pytest_jetson.engines.choose import choose_engine
+from pytest_jetson.engines.protocol import Engine
+from pytest_jetson.errors import JetsonError, naming
+from pytest_jetson.plugin.options import flag
+from pytest_jetson.records.limits import LIMITS, Limits, as_typed
+from pytest_jetson.records.units import parse_bus_bits, parse_gb_s
+from pytest_jetson.store.baselines import Baselines, require_writable
+
+NO_XDIST = "pytest-jetson cannot run under xdist: the workers would share one GPU and slow each other. Pass -n0"
+_AT_ODDS = (("against", "save"), ("against", "update"), ("sim", "root"))
+
+
+@dataclass(frozen=True)
+class Choices:
+    board: Board
+    modes: tuple[Mode, ...]  # empty for the mode that the board is in
+    mode_given: bool
+    is_sweep: bool
+    lock_clocks: bool
+    save: bool
+    update: bool
+    resume: bool
+    baselines: Baselines
+    engine: Engine
+    against: Engine | None
+    json: Path | None
+    html: Path | None
+    limits: dict[str, str]  # those set by ini keys and options, as typed
+
+
+def read_choices(config: pytest.Config) -> Choices:
+    option, here = config.option, config.invocation_params.dir
+    _refuse_misuse(config)
+    limits = _limits(config)
+    board = _board(config)
+
+    def path(text: str | None) -> Path | None:
+        return None if text is None else here / Path(text).expanduser()
+
+    with naming("--jetson-mode"):
+        modes = () if option.jetson_mode is None else _modes(board, option.jetson_mode)
+    if option.jetson_clocks and not board.is_jetson:
+        raise JetsonError("--jetson-clocks needs a Jetson, and this machine is none")
+    with naming("--jetson-engine"):
+        engine = choose_engine("python" if option.jetson_engine is None else option.jetson_engine, here)
+    with naming("--jetson-against"):
+        against = None if option.jetson_against is None else choose_engine(option.jetson_against, here)
+    choices = Choices(
+        board=board,
+        modes=modes,
+        mode_given=option.jetson_mode is not None,
+        is_sweep=len(modes) > 1 or bool(modes and option.jetson_mode.strip().lower() == "all"),
+        lock_clocks=bool(option.jetson_clocks),
+        save=bool(option.jetson_save),
+        update=bool(option.jetson_update),
+        resume=bool(option.jetson_resume),
+        baselines=Baselines(path(option.jetson_baselines) or config.rootpath / "baselines"),
+        engine=engine,
+        against=against,
+        json=path(option.jetson_json),
+        html=path(option.jetson_html),
+        limits=limits,
+    )
+    _check_outputs(choices)
+    return choices
+
+
+def _refuse_misuse(config: pytest.Config) -> None:
+    option = config.option
+    if getattr(option, "dist", "no") != "no" and getattr(option, "tx", None):
+        raise JetsonError(NO_XDIST)
+    typed = [*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *map(str, config.invocation_params.args)]
+    for word, value in pairwise(typed):
+        takes_value = isinstance(getattr(option, word[2:].replace("-", "_"), None), str | list)
+        if word.startswith("--jetson-") and takes_value and os.path.lexists(config.invocation_params.dir / value):
+            raise JetsonError(
+                f"write {word}={value}. With a space, pytest takes an existing path for a test path, "
+                "which can move the rootdir and with it every test id"
+            )
+    for pair in _AT_ODDS:
+        if all(getattr(option, f"jetson_{name}") for name in pair):
+            raise JetsonError(f"{' and '.join(map(flag, pair))} cannot be used together")
+    if option.jetson_resume and not option.jetson_json:
+        raise JetsonError("--jetson-resume needs the record to go on with: add --jetson-json=FILE")
+
+
+def _limits(config: pytest.Config) -> dict[str, str]:
+    ini = {}
+    for name in LIMITS:
+        try:
+            value = config.getini(f"jetson_{name}")
+        except TypeError as error:  # A TOML number or list where a string belongs.
+            raise JetsonError(str(error)) from None
+        if value != "":
+            ini[name] = as_typed(value)
+    given = {name: value for name in LIMITS if (value := getattr(config.option, f"jetson_{name}")) is not None}
+    Limits().overridden(ini, lambda name: f"the ini key jetson_{name}").overridden(given, flag)
+    return ini | given
+
+
+def _board(config: pytest.Config) -> Board:
+    option = config.option
+    label = option.jetson_board_label
+    if label is not None and not re.fullmatch(r"(?!sim-)[A-Za-z0-9]([\w.-]{0,62}[A-Za-z0-9])?", label, re.ASCII):
+        raise JetsonError(
+            "--jetson-board-label names a folder: use up to 64 letters and digits, with . _ or - between them, "
+            f"not starting with sim-. Got {label!r}"
+        )
+    with naming("--jetson-bus-width"):
+        bus_bits = None if option.jetson_bus_width is None else parse_bus_bits(option.jetson_bus_width)
+    with naming("--jetson-bandwidth"):
+        gb_s = None if option.jetson_bandwidth is None else parse_gb_s(option.jetson_bandwidth)
+    if option.jetson_sim is None:
+        return Board(chosen_root(option.jetson_root, config.invocation_params.dir), label, bus_bits, gb_s)
+    from pytest_jetson.sim.tree import create_board
+
+    folder = tempfile.TemporaryDirectory(prefix="pytest-jetson-sim-")
+    config.add_cleanup(folder.cleanup)
+    with naming("--jetson-sim"):
+        sim = create_board(Path(folder.name), option.jetson_sim)
+    return Board(Root(sim.root, str(sim.bin)), label, bus_bits, gb_s)
+
+
+def _modes(board: Board, text: str) -> tuple[Mode, ...]:
+    if not board.is_jetson:
+        raise JetsonError(
+            "this machine is no Jetson, so it has no power modes. Leave the option out, "
+            "or try a simulated board with --jetson-sim=orin-nano-super"
+        )
+    return board.chosen_modes(text)
+
+
+def _check_outputs(choices: Choices) -> None:
+    if choices.save or choices.update:
+        require_writable(choices.baselines.folder, "baselines")
+    for path, what in (choices.json, "the run record"), (choices.html, "the report"):
+        if path and path.is_dir():
+            raise JetsonError(f"cannot write {what} to {path}: it is a folder")
+        if path:
+            require_writable(path.parent, what)
+    if choices.html:
+        from pytest_jetson.report.html import require_templates
+
+        require_templates()

@@ -1,0 +1,39 @@
+"""What a run says about its board and build before it measures."""
+
+from collections.abc import Iterator
+
+from pytest_jetson.engines.protocol import Engine
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.plugin.choices import Choices
+from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.findings import Refused
+from pytest_jetson.records.units import format_mhz
+from pytest_jetson.report import words
+
+
+def header(choices: Choices, all_modes: bool) -> Iterator[str]:
+    board = choices.board
+    parts = [f"{board.name} (simulated)" if board.identity.simulated else board.name, words.build(board.environment())]
+    if modes := choices.modes or [*filter(None, [board.current_mode()])]:
+        parts.append(f"{'modes' if len(modes) > 1 else 'mode'} {', '.join(mode.name for mode in modes)}")
+    yield ", ".join(filter(None, parts))
+    yield f"engine {_described(choices.engine)}"
+    if choices.against:
+        yield f"against {_described(choices.against)}"
+    if all_modes and (left_out := [mode.name for mode in board.modes if mode not in choices.modes]):
+        yield f"left out, as switching takes a reboot: {', '.join(left_out)}"
+    yield from (f"warning: {warning}" for warning in board.warnings())
+
+
+def mode_line(state: BoardState) -> str:
+    parts = [f"mode {state.mode} verified" if state.is_jetson else "no Jetson", words.bandwidth(state)]
+    parts += [f"{clock} up to {format_mhz(state.caps_hz[clock])}" for clock in ("GPU", "CPU") if clock in state.caps_hz]
+    parts += ["clocks locked"] * state.locked
+    return ", ".join(parts) + (f"; cannot read: {', '.join(state.unreadable)}" if state.unreadable else "")
+
+
+def _described(engine: Engine) -> str:
+    try:
+        return ", ".join(filter(None, (engine.kind, words.build(engine.identify()))))
+    except (Refused, JetsonError):
+        return f"{engine.kind}, which does not start"

@@ -1,0 +1,96 @@
+"""Results for spreadsheets, Bencher and github-action-benchmark. What was not measured is left out."""
+
+import csv
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pytest_jetson.records.results import Result
+from pytest_jetson.records.units import format_figure
+from pytest_jetson.report import words
+
+
+class Tracked(NamedTuple):
+    slug: str
+    label: str
+    unit: str
+    bigger_is_better: bool
+
+
+_TRACKED = {
+    "decode_tok_s": Tracked("decode-tokens-per-second", "decode", "tok/s", True),
+    "prefill_tok_s": Tracked("prefill-tokens-per-second", "prefill", "tok/s", True),
+    "decode_tok_j": Tracked("decode-tokens-per-joule", "decode efficiency", "tok/J", True),
+    "headroom_mib": Tracked("memory-headroom-mib", "headroom", "MiB", True),
+    "buffers_mib": Tracked("engine-buffers-mib", "buffers", "MiB", False),
+    "ttft_p50_ms": Tracked("time-to-first-token-ms", "time to first token", "ms", False),
+    "itl_p50_ms": Tracked("inter-token-latency-ms", "inter-token latency", "ms", False),
+    "latency_p50_ms": Tracked("request-latency-ms", "request latency", "ms", False),
+    "decode_w": Tracked("decode-watts", "decode power", "W", False),
+    "peak_temp_c": Tracked("peak-temperature-celsius", "peak temperature", "C", False),
+}
+_LONGEST_NAME = 1000
+
+
+def render_csv(results: Sequence[Result]) -> str:
+    metrics = sorted({metric for result in results for metric in result.metrics})
+    versions = ("L4T", "kernel", "llama.cpp")
+    text = io.StringIO()
+    writer = csv.writer(text)
+    names = ["measured_at", "test", "name", "engine", "board", "mode", "simulated", "model", *versions, "verdict"]
+    writer.writerow(map(_inert, [*names, "findings", *metrics]))
+    for result in results:
+        m = result.measurement
+        texts = [
+            *(m.measured_at if m else "", result.test, result.name, result.engine, result.board),
+            *(words.mode_title(result), str(result.simulated).lower(), m.model.name if m and m.model else ""),
+            *(m.environment.get(name, "") if m else "" for name in versions),
+            *(words.verdict(result), " ".join(finding.code for finding in result.findings)),
+        ]
+        writer.writerow([*map(_inert, texts), *(result.metrics.get(metric, "") for metric in metrics)])
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def bencher(results: Sequence[Result]) -> dict[str, dict[str, dict[str, float]]]:
+    benchmarks: dict[str, dict[str, dict[str, float]]] = {}
+    for result, tracked, value, samples in _tracked(results):
+        bounds = {"lower_value": min(value, *samples), "upper_value": max(value, *samples)} if len(samples) > 1 else {}
+        benchmarks.setdefault(_name(result), {})[tracked.slug] = {"value": value, **bounds}
+    return benchmarks
+
+
+def github_action_benchmark(results: Sequence[Result], bigger_is_better: bool) -> list[dict[str, Any]]:
+    """One of its two files: a direction belongs to a whole file there."""
+    entries = []
+    for result, tracked, value, samples in _tracked(results):
+        if tracked.bigger_is_better == bigger_is_better:
+            entry = {"name": f"{_name(result)} {tracked.label}", "unit": tracked.unit, "value": value}
+            if len(samples) > 1:
+                entry["range"] = f"± {format_figure((max(samples) - min(samples)) / 2)}"
+            if build := result.measurement and words.build(result.measurement.environment):
+                entry["extra"] = build
+            entries.append(entry)
+    return entries
+
+
+def _tracked(results: Sequence[Result]) -> Iterator[tuple[Result, Tracked, float, Sequence[float]]]:
+    for result in results:
+        samples = result.measurement.samples if result.measurement else {}
+        for metric, tracked in _TRACKED.items():
+            if result.complete and metric in result.metrics:
+                yield result, tracked, result.metrics[metric], samples.get(metric, ())
+
+
+def _name(result: Result) -> str:
+    """Free of versions, since both tools follow a benchmark by its name."""
+    name = f"{result.board_title}/{words.mode_title(result)}/{words.title(result)}"
+    data = name.encode(errors="backslashreplace")
+    if len(data) <= _LONGEST_NAME:
+        return name
+    return f"{data[: _LONGEST_NAME - 11].decode(errors='ignore')}~{hashlib.sha256(data).hexdigest()[:10]}"

@@ -1,0 +1,47 @@
+"""The text of a result's findings: what got worse, what changed, and what to do."""
+
+from pytest_jetson.records.results import Result
+from pytest_jetson.records.units import format_figure
+from pytest_jetson.report import words
+
+_OF_SPEED = {"decode-slower", "below-floor", "above-ceiling"}
+_INDENT = " " * 11
+
+
+def explain(result: Result) -> str:
+    findings = sorted(result.findings, key=lambda finding: not finding.fails)
+    lines = [f"{f.code}{' (waived)' * f.waived}: {f.message}".replace("\n", "\n    ") for f in findings]
+    for label, text in context(result):
+        lines.append(f"  {label:<8} {text}".replace("\n", f"\n{_INDENT}"))
+    return "\n".join(lines)
+
+
+def context(result: Result) -> list[tuple[str, str]]:
+    """Labelled lines that put the findings in their setting."""
+    failing = [finding for finding in result.findings if finding.fails]
+    changed = "\n".join(f"{change.what} {change.old} -> {change.new}" for change in result.changed)
+    place = [result.name, result.board_title, f"mode {words.mode_title(result)}"]
+    rows = {
+        "ceiling": _ceiling(result) if _OF_SPEED & {finding.code for finding in failing} else "",
+        "changed": changed or ("nothing that is recorded" if result.same else ""),
+        "same": ", ".join(result.same),
+        "where": ", ".join(filter(None, place)) if result.board != "unknown" else "",
+        "note": "\n".join(result.remarks),
+        "next": "\n".join(dict.fromkeys(f.remedy for f in failing or result.findings if f.remedy)),
+    }
+    return [(label, text) for label, text in rows.items() if text]
+
+
+def _ceiling(result: Result) -> str:
+    metrics = result.metrics
+    if not result.measurement or not {"ceiling_tok_s", "ceiling_fraction", "bytes_per_token"} <= metrics.keys():
+        return ""
+    text = (
+        f"{format_figure(metrics['ceiling_tok_s'])} tok/s = {words.bandwidth(result.measurement.board)} / "
+        f"{format_figure(metrics['bytes_per_token'] / 1e9)} GB per token; reached {metrics['ceiling_fraction']:.0%}"
+    )
+    if before := result.comparison("decode_tok_s"):
+        text += (
+            f", {'old engine' if result.baseline == 'live' else 'baseline'} {before.old / metrics['ceiling_tok_s']:.0%}"
+        )
+    return text

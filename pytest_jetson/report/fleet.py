@@ -1,0 +1,41 @@
+"""The board x mode table."""
+
+from dataclasses import dataclass
+
+from pytest_jetson.records.results import Result
+from pytest_jetson.report import words
+from pytest_jetson.report.merge import Merged
+from pytest_jetson.report.sweep import mode_order
+
+
+@dataclass(frozen=True)
+class Square:
+    text: str = ""
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Fleet:
+    modes: list[str]
+    rows: dict[str, list[Square]]  # by board
+
+
+def fleet(merged: Merged) -> Fleet | None:
+    """None for one board in one mode, where the table would say nothing."""
+    places: dict[tuple[str, str], list[Result]] = {}
+    for result in merged.results:
+        places.setdefault((result.board_title, result.mode), []).append(result)
+    if len(places) < 2 and not merged.missing:
+        return None
+    modes = sorted({mode for _, mode in places}, key=mode_order) or ["any mode"]
+    boards = sorted({board for board, _ in places})
+    rows = {board: [_square(places.get((board, mode), [])) for mode in modes] for board in boards}
+    return Fleet(modes, rows | {board: [Square("no record", True)] * len(modes) for board in merged.missing})
+
+
+def _square(results: list[Result]) -> Square:
+    if failed := [result for result in results if result.failed]:
+        reasons = ", ".join(dict.fromkeys(", ".join(map(words.verdict, failed)).split(", ")))
+        return Square(f"{len(failed)} of {len(results)} failed: {reasons}", True)
+    verdicts = [words.verdict(result) for result in results]
+    return Square(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts)))

@@ -1,0 +1,76 @@
+"""The HTML report: one file, with no scripts and nothing to fetch."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.gates.speed import GATED
+from pytest_jetson.records.results import Result
+from pytest_jetson.records.units import format_bytes, format_figure, format_percent
+from pytest_jetson.report import charts, words
+from pytest_jetson.report.failure import context
+from pytest_jetson.report.fleet import fleet
+from pytest_jetson.report.markdown import headline
+from pytest_jetson.report.merge import Merged, series_key
+from pytest_jetson.report.sweep import mode_order, sweep_series
+
+
+def require_templates() -> None:
+    if not find_spec("jinja2"):
+        raise JetsonError("the HTML report needs the `report` extra: pip install jinja2")
+
+
+def render_html(merged: Merged) -> str:
+    require_templates()
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pytest_jetson.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": format_figure, "size": format_bytes, "percent": format_percent}
+    environment.globals |= {"words": words, "context": context, "plot": charts, "GATED": GATED}
+    results = sorted(merged.results, key=lambda r: (r.board_title, r.test, r.name, mode_order(r.mode)))
+    histories: dict[object, list[Result]] = {}
+    for result in merged.history:
+        histories.setdefault(series_key(result), []).append(result)
+    measured = [result.measurement for result in results if result.measurement]
+    reach = [abs(end) for r in results for c in r.comparisons for end in (c.change, c.tolerance * 1.5)]
+    return environment.get_template("report.html").render(
+        merged=merged,
+        headline=headline(merged),
+        results=results,
+        boards=sorted({result.board_title for result in results}),
+        builds=sorted({words.build(m.environment) for m in measured if "n_ctx" in m.environment} - {""}),
+        days=sorted({m.measured_at[:10] for m in measured}),
+        fleet=fleet(merged),
+        reach=min(max([0.1, *reach]) * 1.25, 1.0),
+        series=sweep_series(results),
+        thermal=_thermal(results),
+        trends=list(filter(None, map(charts.trend, histories.values()))),
+    )
+
+
+def _thermal(results: list[Result]) -> list[dict[str, Any]]:
+    places: dict[tuple[str, str], list[Result]] = {}
+    for result in sorted(results, key=lambda r: (r.board_title, mode_order(r.mode))):
+        if "peak_temp_c" in result.metrics:
+            places.setdefault((result.board_title, words.mode_title(result)), []).append(result)
+
+    def most(here: list[Result], metric: str) -> float | None:
+        return max((result.metrics[metric] for result in here if metric in result.metrics), default=None)
+
+    return [
+        {
+            "board": board,
+            "mode": mode,
+            "trip_c": here[0].measurement and here[0].measurement.board.trip_c,
+            "throttled": sum(any(f.code == "throttled" for f in result.findings) for result in here),
+            "count": len(here),
+            **{metric: most(here, metric) for metric in ("peak_temp_c", "decode_w", "over_current_per_s")},
+        }
+        for (board, mode), here in places.items()
+    ]
