@@ -1,32 +1,38 @@
 """Two live engines take short turns, so that whatever slows the machine slows both alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
-from pytest_jetson.engines.protocol import TurnSession
 from pytest_jetson.records.evidence import Request, Timing
 
-_TURN_TOKENS = 4
+_TURN_TOKENS = 6
 _DECODE_PASSES = 2
-_PREFILL_PASSES = 2
-Pair = Sequence[TurnSession]
 
 
-def _order(turn: int) -> Iterator[int]:
+class Side(NamedTuple):
+    """The steps of a `TurnSession`."""
+
+    prefill_turn: Callable[[], Timing | None]
+    decode_turn: Callable[[int, int], Timing]
+    request: Callable[[], Request]
+
+
+def _order(turn: int) -> tuple[int, int]:
     """AB, BA, AB: a steady drift then favours neither side."""
-    return iter((1, 0) if turn % 2 else (0, 1))
+    return (1, 0) if turn % 2 else (0, 1)
 
 
-def prefill_turns(pair: Pair) -> tuple[list[Timing], list[Timing]]:
-    """A prompt is never split, since a smaller batch would run other kernels."""
+def prefill_turns(pair: Sequence[Side]) -> tuple[list[Timing], list[Timing]]:
     timings: tuple[list[Timing], list[Timing]] = [], []
-    for turn in range(_PREFILL_PASSES):
-        for side in _order(turn):
-            timings[side].append(pair[side].prefill())
+    while not all(timings):
+        for side, done in zip(pair, timings, strict=True):
+            if not done and (timing := side.prefill_turn()):
+                done.append(timing)
     return timings
 
 
-def request_turns(pair: Pair, count: int) -> tuple[list[Request], list[Request]]:
+def request_turns(pair: Sequence[Side], count: int) -> tuple[list[Request], list[Request]]:
     requests: tuple[list[Request], list[Request]] = [], []
     for turn in range(count):
         for side in _order(turn):
@@ -34,7 +40,7 @@ def request_turns(pair: Pair, count: int) -> tuple[list[Request], list[Request]]
     return requests
 
 
-def decode_turns(pair: Pair, n_gen: int) -> tuple[list[Timing], list[Timing]]:
+def decode_turns(pair: Sequence[Side], n_gen: int) -> tuple[list[Timing], list[Timing]]:
     """Each side's turns, less each turn's first token, which pays for the change of process."""
     timings: tuple[list[Timing], list[Timing]] = [], []
     for run in range(_DECODE_PASSES):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pytest_jetson.bench.conduct import attempt, conclude
 from pytest_jetson.bench.rounds import Rounds
 from pytest_jetson.bench.station import wait_until_idle
-from pytest_jetson.bench.turns import decode_turns, prefill_turns, request_turns
+from pytest_jetson.bench.turns import Side, decode_turns, prefill_turns, request_turns
 from pytest_jetson.bench.watch import Watch
 from pytest_jetson.engines.protocol import TurnSession
 from pytest_jetson.gates.speed import GATED
@@ -34,6 +34,7 @@ def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
                 return
             for rounds in (old, new):
                 rounds.say(f"old against new, pair {pair + 1} of at most {limits.rounds.most}")
+            # The process that starts first can run a percent slower, so that takes turns too.
             sides = [new, old] if pair % 2 else [old, new]
             # Memory, output and energy can be told apart only with one engine on the board.
             energy = {metric for metric in wanted if metric.endswith("_mj_per_token")}
@@ -73,7 +74,8 @@ def _run_in_turns(watch: Watch, sides: list[Rounds], old: Rounds, new: Rounds, w
                 session = stack.enter_context(rounds.session(watch))
                 session.warm_up()
             assert isinstance(session, TurnSession)
-            pair.append(session)
+            blamed = _blaming(rounds is old)
+            pair.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
         if workload.method == "request":
             with watch.phase("request"):
                 for rounds, requests in zip(sides, request_turns(pair, workload.repetitions), strict=True):

@@ -79,10 +79,20 @@ class BindingsSession:
         return Timing(**_ask(self._child, "prefill", do="prefill", count=workload.n_prompt, depth=workload.n_depth))
 
     def decode(self) -> Timing:
-        return self.decode_turn(0, self._workload.n_gen)
+        return self._decode("decode", 0, self._workload.n_gen)
+
+    def prefill_turn(self) -> Timing | None:
+        counts = {"count": self._workload.n_prompt, "depth": self._workload.n_depth}
+        answer = _ask(
+            self._child, "prefill", do="prefill_in_turns", **counts
+        )  # A paused worker takes any line for "go on".
+        return None if "paused" in answer else Timing(**answer)
 
     def decode_turn(self, first: int, count: int) -> Timing:
-        answer = _ask(self._child, "decode", do="decode", first=first, count=count, depth=self._workload.n_depth)
+        return self._decode("decode_turn", first, count)
+
+    def _decode(self, command: str, first: int, count: int) -> Timing:
+        answer = _ask(self._child, "decode", do=command, first=first, count=count, depth=self._workload.n_depth)
         return Timing(token_s=tuple(answer.pop("token_s")), **answer)
 
     def request(self) -> Request:

@@ -64,6 +64,9 @@ class Session(Protocol):
 
 @runtime_checkable
 class TurnSession(Session, Protocol):
+    def prefill_turn(self) -> Timing | None:
+        """Work on a prefill for a moment and wait. None until it is finished."""
+
     def decode_turn(self, first: int, count: int) -> Timing:
         """Decode part of the workload and wait. The turn that starts at 0 clears the cache."""
 

@@ -19,11 +19,21 @@ from typing import Any
 
 MARKER = "@pytest-jetson "
 _BEAT_S = 0.25
+_PREFILL_TURN_S = 0.04
 
 
 def say(**message: object) -> None:
     sys.stdout.write(f"\n{MARKER}{json.dumps(message)}\n")
     sys.stdout.flush()
+
+
+def _settle() -> None:
+    """Wait for llama.cpp's threads to stop spinning, which would take a core from the other engine."""
+    for _ in range(25):
+        before = time.process_time()
+        time.sleep(0.002)
+        if time.process_time() - before < 0.0005:
+            return
 
 
 def _has(params: Any, field: str) -> bool:
@@ -106,6 +116,38 @@ class Worker:
         start_s = time.monotonic()
         seconds = self._feed(self.tokens[depth : depth + count])
         return {"n_tokens": count, "seconds": seconds, **self._ended(start_s)}
+
+    def prefill_in_turns(self, count: int, depth: int) -> dict[str, Any]:
+        """A prefill that stops between two of its graph's operations whenever its turn is over.
+
+        The batches stay whole, so the same kernels run. Only the CPU backend offers such stops.
+        """
+        self._restart(depth)
+        turn_began, paused_s = time.monotonic(), 0.0
+
+        def pause(_: object) -> bool:
+            nonlocal turn_began, paused_s
+            if time.monotonic() - turn_began > _PREFILL_TURN_S:
+                stopped = time.perf_counter()
+                _settle()
+                say(paused=True)
+                sys.stdin.readline()
+                turn_began = time.monotonic()
+                paused_s += time.perf_counter() - stopped
+            return False
+
+        callback = self.api.ggml_abort_callback(pause)
+        self.api.llama_set_abort_callback(self.context, callback, None)
+        start_s = time.monotonic()
+        seconds = self._feed(self.tokens[depth : depth + count]) - paused_s
+        self.api.llama_set_abort_callback(self.context, self.api.ggml_abort_callback(0), None)
+        _settle()
+        return {"n_tokens": count, "seconds": seconds, **self._ended(start_s)}
+
+    def decode_turn(self, first: int, count: int, depth: int) -> dict[str, Any]:
+        answer = self.decode(first=first, count=count, depth=depth)
+        _settle()
+        return answer
 
     def decode(self, first: int, count: int, depth: int) -> dict[str, Any]:
         if first == 0:
