@@ -6,7 +6,7 @@ from pytest_jetson.records.evidence import Load
 from pytest_jetson.records.units import MIB
 
 _BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB")
-_CACHE_TOTAL = re.compile(r"llama_(?:kv_cache\w*|memory_recurrent): +size = +([\d.]+) MiB")
+_CACHE_TOTAL = re.compile(r"(?:llama_(?:kv_cache\w*|memory_recurrent):|KV self) +size += +([\d.]+) MiB")
 _OFFLOADED = re.compile(r"offloaded (\d+)/(\d+) layers to GPU")
 # "graph splits = 197 (with bs=512), 2 (with bs=1)", or "graph (...): nodes = 9 / 8, splits = 197 / 2, ..."
 _SPLITS = re.compile(r"\bsplits = (\d+)(?: \(with bs=\d+\), (\d+)| / (\d+))?")

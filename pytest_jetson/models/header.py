@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.models.quants import block_sizes
 
 _SCALARS = {
     kind: struct.Struct("<" + code)
@@ -113,9 +114,7 @@ def parse_header(data: bytes | mmap.mmap) -> Header:
 
 
 def _sized(entries: list[tuple[str, tuple[int, ...], int, int]], data_bytes: int) -> tuple[Tensor, ...]:
-    from gguf.constants import GGML_QUANT_SIZES
-
-    known = {int(kind): sizes for kind, sizes in GGML_QUANT_SIZES.items()}
+    known = block_sizes()
     entries = sorted(entries, key=lambda entry: entry[3])
     ends = [*(entry[3] for entry in entries[1:]), data_bytes]
     tensors = []

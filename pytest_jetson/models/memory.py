@@ -4,6 +4,7 @@ import math
 
 from pytest_jetson.models.header import Header, Tensor
 from pytest_jetson.models.layout import Layer, Layout
+from pytest_jetson.models.quants import block_sizes
 from pytest_jetson.records.evidence import Budget
 from pytest_jetson.records.settings import CACHE_TYPES, Settings
 from pytest_jetson.records.units import MIB
@@ -19,10 +20,8 @@ def _padded(cells: int) -> int:
 
 
 def _cell_bytes(layer: Layer, settings: Settings) -> float:
-    from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
-
     def element_bytes(name: str) -> float:
-        block, size = GGML_QUANT_SIZES[GGMLQuantizationType(CACHE_TYPES[name])]
+        block, size = block_sizes()[CACHE_TYPES[name]]
         return size / block
 
     return layer.key_width * element_bytes(settings.type_k) + layer.value_width * element_bytes(settings.type_v)
@@ -41,7 +40,7 @@ def compute_bytes(layout: Layout, settings: Settings) -> int:
     """The largest of a batch's three peaks: logits, attention scores and the feed-forward block."""
     tokens = min(settings.n_ubatch, settings.n_batch, settings.n_ctx)
     cells = _padded(settings.n_ctx)
-    logits = 4 * (layout.n_vocab + 2 * layout.n_embd)
+    logits = 4 * (layout.n_vocab + 4 * layout.n_embd)
     mask = (2 if settings.flash_attn else 4) * cells
     scores = 0 if settings.flash_attn else 4 * cells * layout.n_head
     feed_forward = 4 * 3 * layout.n_ff

@@ -17,7 +17,7 @@ _CUT = "\n\nThe rest is left out, as GitHub shows at most 1 MiB. The run record 
 def headline(merged: Merged) -> str:
     failed = sum(result.failed for result in merged.results)
     ungated = sum(result.baseline in ("recorded", "updated") for result in merged.results)
-    parts = [f"{failed} of {counted(len(merged.results), 'result')} failed"]
+    parts = [f"{failed} of {counted(len(merged.results), 'result')} failed" if merged.results else "no results"]
     parts += [f"{ungated} recorded, not gated"] * bool(ungated)
     parts += [f"{counted(len(merged.missing), 'board')} missing"] * bool(merged.missing)
     parts += [counted(len(merged.problems), "other problem")] * bool(merged.problems)

@@ -1,0 +1,64 @@
+"""Both sides of `wrong-output`'s bound, on a real model. Needs the builds that .ci/tools installs."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gguf import GGMLQuantizationType
+from harness import TOOLS, finish, target
+from smollm import Fault, convert, interleaved
+
+from pytest_jetson.engines.choose import choose_engine
+from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.gates.output import MOST_DISTANCE, distance
+from pytest_jetson.records.evidence import Prediction
+from pytest_jetson.records.settings import Settings, Workload
+
+SOUND: dict[str, dict[str, Any]] = {
+    "one thread": {"threads": 1},
+    "no flash attention": {"flash_attn": False},
+    "micro-batch of 8": {"n_ubatch": 8},
+    "q8_0 cache": {"type_k": "q8_0", "type_v": "q8_0"},
+    "bindings 0.3.16": {"engine": f"python:{TOOLS}/bindings-0.3.16/bin/python"},
+    **{
+        f"llama-server {b}": {"engine": f"llama-server:{TOOLS}/{b}/bin/llama-server"}
+        for b in ("b6191", "b7700", "b9222")
+    },
+}
+# Each stands for a kernel that computes the wrong thing.
+BROKEN: dict[str, Fault] = {
+    "RoPE pairs the wrong rows": lambda n, w: interleaved(w) if "attn_q" in n or "attn_k" in n else w,
+    "attention scores doubled": lambda n, w: w * 2 if "attn_q" in n else w,
+    "a tenth of each product's sum dropped": lambda n, w: (
+        w * (np.arange(w.shape[-1]) % 10 > 0) if "blk" in n and w.ndim == 2 else w
+    ),
+    "key heads shifted by one": lambda n, w: np.roll(w, 64, 0) if "attn_k" in n else w,
+    "one layer's feed-forward negated": lambda n, w: -w if "blk.11.ffn_down" in n else w,
+    "the first layer's attention lost": lambda n, w: w * 0 if "blk.0.attn_output" in n else w,
+}
+
+
+def fingerprint(path: Path, engine: str = "python", threads: int = 2, **settings: Any) -> tuple[Prediction, ...]:
+    job = Job(path, 49152, Settings(512, 0, **settings), threads, Workload("measure", 8, 8))
+    with closing(choose_engine(engine, Path()).start(job, Supervision(300))) as session:
+        predictions = session.fingerprint()
+    assert predictions, engine
+    return predictions
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "model.gguf"
+        for kind in (GGMLQuantizationType.Q8_0, GGMLQuantizationType.Q4_0):
+            convert(path, kind)
+            reference = fingerprint(path)
+            for label, changes in SOUND.items():
+                shift = distance(reference, fingerprint(path, **changes))
+                target(f"{kind.name}, {label}: {shift:.2f} nats (passes up to {MOST_DISTANCE})", shift <= MOST_DISTANCE)
+            for label, fault in BROKEN.items():
+                convert(path, kind, fault)
+                shift = distance(reference, fingerprint(path))
+                target(f"{kind.name}, {label}: {shift:.2f} nats (fails above {MOST_DISTANCE})", shift > MOST_DISTANCE)
+    finish()

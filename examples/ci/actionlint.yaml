@@ -1,0 +1,2 @@
+self-hosted-runner:
+  labels: [lab, orin-nano-super, agx-orin-64gb]

@@ -1,0 +1,58 @@
+# One job a board, then one report. Each shell runner is a Jetson with its board's name as a tag, and with a
+# virtual environment in ~/venv that holds the CUDA build of llama-cpp-python, pytest-jetson and jinja2.
+stages: [gate, reboot, report]
+
+variables:
+  BOARDS: orin-nano-super,agx-orin-64gb
+
+default:
+  before_script:
+    - export PATH="$HOME/venv/bin:$PATH"
+    - mkdir -p records
+
+gate:
+  stage: gate
+  parallel:
+    matrix:
+      - BOARD: [orin-nano-super, agx-orin-64gb]
+  tags: [$BOARD]
+  allow_failure: true  # The report gives the verdict, and `accept` must stay within reach.
+  script:
+    - pytest-jetson doctor --mode=all
+    - pytest --jetson-mode=all --jetson-json="records/$BOARD.json" --junitxml=junit.xml
+  artifacts:
+    when: always
+    paths: [records]
+    reports:
+      junit: junit.xml
+
+# 7W takes a reboot, which would end a job that ran on the board. So another machine drives it, over ssh.
+gate-7w:
+  stage: reboot
+  allow_failure: true
+  tags: [lab]
+  script:
+    - examples/ci/after-reboot.sh orin-nano-super 7W records/orin-nano-super-7w.json
+  artifacts:
+    when: always
+    paths: [records]
+
+report:
+  stage: report
+  tags: [lab]
+  script:
+    - pytest-jetson report records records/orin-nano-super-7w.json --expect="$BOARDS" --output=report.html --check
+  artifacts:
+    when: always
+    paths: [report.html]
+
+# Download the baselines that this writes, read the diff, and commit them.
+accept:
+  stage: report
+  when: manual
+  tags: [lab]
+  script:
+    - pytest-jetson accept records/*.json
+  artifacts:
+    when: always
+    paths: [baselines]

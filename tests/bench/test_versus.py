@@ -1,0 +1,71 @@
+"""--jetson-against."""
+
+from itertools import groupby
+
+import pytest
+
+from tests.support.lab import LOAD
+
+
+def against(lab, **old):
+    return lab.run(f"--jetson-against={lab.steer('old', **old)}")
+
+
+def turns(lab):
+    return [name for name, _ in groupby(name for name, event, _ in lab.events if event == "decode")]
+
+
+def test_equal_engines_take_turns_and_need_no_baseline(lab):
+    ran = against(lab).green().says("took short turns")
+    assert ran.results[0]["baseline"] == "live" and lab.baselines == []
+    assert len(turns(lab)) > 12 and lab.loads == 2 + 3 * 2
+
+
+def test_a_slower_engine_is_red_and_a_faster_one_noted(lab):
+    lab.steer(decode=90, commit="bbbbbbb")
+    against(lab).red("decode-slower").says("against the old engine at 100.0 (-10.0%", "llama.cpp aaaaaaa -> bbbbbbb")
+    against(lab, decode=80).green("faster")
+
+
+def test_drift_that_both_share_cancels(lab):
+    lab.steer(paces=[1, 1.4, 0.7])
+    against(lab, paces=[1, 1.4, 0.7]).green()
+
+
+def test_a_stall_every_few_tokens_is_not_lost_between_turns(lab):
+    lab.steer(stall_s=0.03)
+    against(lab).red("decode-slower")
+
+
+def test_engines_that_do_not_fit_together_alternate_whole_rounds(lab):
+    lab.sim.set_memory(620)
+    against(lab).green().says("whole rounds")
+    assert [name for name, event, _ in lab.events if event == "load"] == ["old", "new", "new", "old", "old", "new"]
+
+
+def test_memory_is_judged_on_solo_rounds_only(lab):
+    lab.steer(at_decode="state.decodes > 2 and sim.set_memory(300, swap_used_mib=900)")
+    assert against(lab).green().metrics["headroom_mib"] > 6000
+
+
+def test_output_and_memory_are_compared(lab):
+    lab.steer(token_shift=1, log="CPU compute buffer size = 150.00 MiB")
+    against(lab).red("wrong-output", "memory-grew")
+
+
+@pytest.mark.parametrize("when", ["state.decodes == 1", "state.decodes > 2"])
+def test_a_crash_of_the_old_engine_is_no_regression(lab, when):
+    against(lab, at_decode=f"{when} and os.abort()").red("inconclusive").says("the old engine is no standard")
+    lab.steer(at_decode=f"{when} and os.abort()")
+    against(lab).red("engine-crashed")
+
+
+def test_an_old_engine_that_was_throttled_cannot_make_the_new_one_green(lab):
+    lab.steer(at_load="sim.set_cooling('devfreq', 0)")
+    against(lab, at_decode="sim.set_cooling('devfreq', 1)").red("throttled").says("while the old engine ran")
+
+
+def test_requests(lab):
+    lab.test(f"{LOAD}.request(16, 8, n_requests=3)")
+    lab.steer(sampling_s=0.005)
+    against(lab).red("latency-higher")

@@ -1,0 +1,135 @@
+import json
+
+import pytest
+
+HEAD = "| model | size | params | backend | ngl | test | t/s |\n| --- | --: | --: | --- | --: | --: | --: |\n"
+FIELDS = {
+    "build_commit": "abc1234",
+    "gpu_info": "Orin",
+    "backends": "CUDA",
+    "model_type": "llama 1B Q4_K - Medium",
+    "model_size": 799862912,
+    "model_n_params": 1235814432,
+    "n_gpu_layers": 99,
+    "flash_attn": False,
+}
+
+
+def rows(decode=30.0, **changes):
+    """Made-up figures in llama-bench's shape."""
+    return [
+        FIELDS
+        | changes
+        | {"n_prompt": pp, "n_gen": tg, "avg_ns": round((pp + tg) / ts * 1e9), "avg_ts": ts, "stddev_ts": ts / 500}
+        for pp, tg, ts in [(512, 0, 900.123456), (0, 128, decode)]
+    ]
+
+
+def as_markdown(rows):
+    lines = [
+        f"| {r['model_type']} | 762.81 MiB | 1.24 B | {r['backends']} | {r['n_gpu_layers']} | "
+        f"{'pp512' if r['n_prompt'] else 'tg128'} | {r['avg_ts']:.2f} ± {r['stddev_ts']:.2f} |\n"
+        for r in rows
+    ]
+    return f"{HEAD}{''.join(lines)}\nbuild: {rows[0]['build_commit']} (1)\n"
+
+
+def as_csv(rows):
+    return "".join([",".join(rows[0]) + "\n", *(",".join(f'"{v}"' for v in row.values()) + "\n" for row in rows)])
+
+
+FORMS = {
+    "json": lambda rows: json.dumps(rows, indent=2),
+    "jsonl": lambda rows: "".join(f"{json.dumps(row)}\n" for row in rows),
+    "csv": as_csv,
+    "spreadsheet": lambda rows: "\ufeffsep=;\r\n" + as_csv(rows).replace('"', "").replace(",", ";").replace(".", ","),
+    "markdown": as_markdown,
+}
+STDERR = "ggml_cuda_init: found 1 CUDA devices:\n  Device 0: Orin, compute capability 8.7, VMM: yes, VRAM: 7607 MiB\n"
+
+
+@pytest.fixture
+def compare(cli, tmp_path):
+    def run(old, new, *options, encoding="utf-8"):
+        (tmp_path / "old").write_text(old)
+        (tmp_path / "new").write_text(new, encoding=encoding)
+        return cli("compare", tmp_path / "old", tmp_path / "new", *options)
+
+    return run
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_every_form_compares_with_every_other_with_stderr_mixed_in(compare, form):
+    for other in FORMS.values():
+        assert compare(other(rows()), STDERR + form(rows(29.5)) + STDERR).status == 0
+        said = compare(other(rows()), STDERR + form(rows(27.0, build_commit="def5678")))
+        assert said.status == 1 and "-10.0%" in said.out and "changed  llama.cpp abc1234 -> def5678" in said.out
+        assert "one process a side" in said.out
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_file_cut_anywhere_is_never_fine_without_its_last_row(compare, form):
+    text = form(rows(27.0))
+    for end in range(0, len(text), 7):
+        assert compare(form(rows()), text[:end]).status in (1, 125, 129), text[:end]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_windows_encodings(compare, encoding):
+    assert compare(as_markdown(rows()), as_markdown(rows(27.0)), encoding=encoding).status == 1
+
+
+def test_numbers_that_a_spreadsheet_changed_are_refused(compare):
+    said = compare(as_csv(rows()), as_csv(rows()).replace("900.123456", "900.123.456"))
+    assert said.status == 129 and "line 2" in said.err and "does not agree with avg_ns" in said.err
+
+
+def test_swept_columns_are_kept_apart_and_repeated_rows_are_processes(compare):
+    jsonl = FORMS["jsonl"]
+    said = compare(jsonl(rows(20.0) + rows(flash_attn=True)), jsonl(rows(20.0) + rows(25.0, flash_attn=True)), "--json")
+    assert [r["test"] for r in said.json["results"] if r["findings"]] == ["llama 1.24B Q4_K - Medium flash_attn=1"]
+    thrice = jsonl(rows(30.0) + rows(30.01) + rows(29.99))
+    assert (said := compare(thrice, thrice)).status == 0 and "one process" not in said.out
+
+
+def test_nothing_in_common_cannot_tell(compare):
+    said = compare(as_csv(rows()), as_csv(rows(model_type="qwen2 3B Q8_0")))
+    assert said.status == 125 and "nothing in common" in said.out
+
+
+def test_bad_input_is_129(compare, cli):
+    assert compare(as_csv(rows()), "hello").status == 129
+    assert compare(as_csv(rows()), as_csv(rows()), "--decode-tolerance=5").status == 129
+    assert cli("compare", "missing", "missing").status == cli("compare", "--odd").status == 129
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status", "codes"),
+    [
+        ("jp6.0-maxn", "jp6.2.1-maxn-run1", 0, set()),
+        ("jp6.2.1-maxn-run1", "jp6.0-maxn", 0, set()),
+        ("jp6.2.1-maxn-run1", "jp6.2.1-maxn-run2", 0, set()),
+        ("jp6.2.1-maxn-run2", "jp6.2.1-maxn-unlocked", 0, set()),
+        ("jp6.2.1-maxn-run1", "jp6.2.1-30w-unlocked", 1, {"decode-slower", "prefill-slower"}),
+        ("jp6.2.1-30w-unlocked", "jp6.2.1-maxn-run1", 0, {"faster"}),
+        ("3b-gpu", "3b-cpu", 1, {"decode-slower", "prefill-slower", "cpu-fallback"}),
+        ("3b-cpu", "3b-gpu", 0, {"faster"}),
+        ("qwen3moe30b", "qwen3moe30b-patched", 0, set()),
+    ],
+)
+def test_real_pairs(captures, cli, old, new, status, codes):
+    files = [next(captures.glob(f"llm/llama-bench/*{name}.md")) for name in (old, new)]
+    said = cli("compare", *files, "--json")
+    assert (said.status, said.codes) == (status, codes)
+    if "cpu-fallback" in codes:
+        assert "changed  device auto -> none" in cli("compare", *files).out
+
+
+def test_every_real_output_is_read_and_is_no_worse_than_itself(captures, cli):
+    patterns = "llm/llama-bench/*.md", "llm/llama-bench/*.csv", "llm/not-jetson/llama-bench*", "x86/llama-bench*"
+    files = [file for pattern in patterns for file in captures.glob(pattern)]
+    assert len(files) > 35
+    for file in files:
+        said, text = cli("compare", file, file, "--json"), file.read_text()
+        count = text.count("±") or text.count('"avg_ts"') or len(text.splitlines()) - 1
+        assert len(said.json["results"]) == count and said.codes <= {"inconclusive"}, file

@@ -1,0 +1,109 @@
+"""Other builds of llama.cpp, from conda-forge."""
+
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pytest_jetson.engines.choose import choose_engine
+from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.gates.output import MOST_DISTANCE, distance
+from pytest_jetson.records.settings import Settings, Workload
+from tests.support.lab import LOAD, MEASURE, wait_for
+
+COMMITS = {"b6191": "b3be333", "b7700": "33a3737", "b9222": "3c585b3"}
+ENGINES = [(kind, build) for kind in ("llama-bench", "llama-server") for build in COMMITS] + [
+    ("python", "bindings-0.3.16")
+]
+OLD_BINDINGS = ENGINES[-1]
+
+
+@pytest.fixture
+def spec(tools):
+    return lambda kind, build: f"{kind}:{tools(build, kind)}"
+
+
+def running(path):
+    return subprocess.run(["pgrep", "-f", str(path)], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize(("kind", "build"), ENGINES)
+def test_every_setting_is_passed_and_the_build_is_named(lab, spec, kind, build):
+    settings = "n_threads=1, n_batch=128, n_ubatch=64, type_k='q8_0', type_v='q8_0', use_mmap=False"
+    lab.test(
+        f"model = {LOAD.replace('n_threads=1', settings)}", "model.measure(200, 16)", "model.measure(0, 8, n_depth=64)"
+    )
+    ran = lab.gate("--jetson-save", f"--jetson-engine={spec(kind, build)}").green()
+    measurement = ran.results[0]["measurement"]
+    environment = measurement["environment"]
+    assert environment["llama.cpp"] == COMMITS.get(build, "b3be333") and measurement["engine"] == kind
+    assert [environment[name] for name in ("n_batch", "n_ubatch", "use_mmap")] == ["128", "64", "False"]
+    assert measurement["load"]["kv_bytes"] == pytest.approx(256 * 2 * 256 * 34 / 32, rel=0.05)
+    assert {"prefill_tok_s", "decode_tok_s", "headroom_mib"} <= ran.metrics.keys()
+    assert ("output not checked" in ran.out) == (kind == "llama-bench")
+
+
+@pytest.mark.parametrize(("kind", "build"), ENGINES)
+def test_gpu_layers_on_a_cpu_build_are_a_fallback(lab, spec, kind, build):
+    lab.test(MEASURE.replace("n_ctx=256", "n_ctx=256, n_gpu_layers=99"))
+    lab.gate(f"--jetson-engine={spec(kind, build)}").red("cpu-fallback")
+
+
+@pytest.mark.parametrize("build", COMMITS)
+def test_a_server_serves_requests_and_is_stopped(lab, spec, tiny, build):
+    lab.test(f"{LOAD}.request(24, 12, n_requests=3)")
+    metrics = lab.gate("--jetson-save", f"--jetson-engine={spec('llama-server', build)}").green().metrics
+    assert 0 < metrics["ttft_p50_ms"] <= metrics["latency_p50_ms"] <= metrics["latency_p99_ms"]
+    assert not running(tiny.path)
+
+
+def test_a_server_does_not_outlive_a_killed_pytest(lab, spec, tiny):
+    lab.test(f"{LOAD}.soak('10min', n_gen=8)")
+    with lab.start(f"--jetson-engine={spec('llama-server', 'b7700')}") as process:
+        wait_for(lambda: running(tiny.path))
+        process.kill()
+    assert wait_for(lambda: not running(tiny.path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "call", "message"),
+    [
+        ("llama-bench", "request(8, 8)", "cannot time requests"),
+        ("llama-bench", "soak('1min')", "cannot run for a duration"),
+        ("llama-server", "measure(8, 8, n_depth=8)", "cannot time prefill at a depth"),
+    ],
+)
+def test_what_an_engine_cannot_do_is_a_clear_error(lab, spec, kind, call, message):
+    lab.test(f"{LOAD[:-1]}, engine={spec(kind, 'b9222')!r}).{call}")
+    lab.gate().red().says(message)
+
+
+@pytest.mark.parametrize("kind", ["llama-bench", "llama-server"])
+def test_a_failed_load_is_explained_from_the_log(lab, spec, tiny, kind):
+    (lab.path / "odd.gguf").write_bytes(tiny.path.read_bytes().replace(b"llama", b"guana"))
+    lab.test(MEASURE.replace("synthetic:tiny", "odd.gguf"))
+    lab.gate(f"--jetson-engine={spec(kind, 'b9222')}").red("load-failed").says("unknown architecture 'guana'")
+
+
+def test_other_builds_and_settings_predict_the_same(spec, tiny):
+    def fingerprint(engine, **settings):
+        job = Job(tiny.path, tiny.layout.n_vocab, Settings(256, 0, **settings), 1, Workload("measure", 8, 8))
+        with closing(choose_engine(engine, Path()).start(job, Supervision(120))) as session:
+            return session.fingerprint()
+
+    ours = fingerprint("python")
+    others = [fingerprint(spec(*engine)) for engine in ENGINES if engine[0] != "llama-bench"]
+    for other in [*others, fingerprint("python", flash_attn=False)]:
+        assert len(other) == len(ours) == 8 and distance(ours, other) < MOST_DISTANCE / 2
+
+
+def test_a_real_pair_of_builds_gets_the_right_verdict_both_ways(lab, spec):
+    """Ours is compiled for this CPU and conda-forge's for any, which makes it several times slower."""
+    lab.test('load_gguf("synthetic:100m", n_ctx=256, n_threads=1).measure(0, 8)')
+    generic, lenient = spec(*OLD_BINDINGS), "--jetson-waive=memory-grew"
+    slower = lab.run(f"--jetson-engine={generic}", "--jetson-against=python", lenient)
+    assert slower.status == 1 and "decode-slower" in slower.failures and "-> b3be333" in slower.failures
+    faster = lab.run("--jetson-engine=python", f"--jetson-against={generic}", lenient)
+    assert faster.status == 0 and "faster" in faster.codes
+    assert {"what": "bindings", "old": "0.3.16"}.items() <= faster.results[0]["changed"][-1].items()

@@ -1,0 +1,111 @@
+import csv
+import json
+import re
+from dataclasses import replace
+
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.results import Cell, Run
+from pytest_jetson.report.markdown import append_step_summary
+from pytest_jetson.report.merge import merge
+from tests.support.lab import LOAD
+from tests.support.made_up import measurement, record, result
+
+MARKUP = '=HYPERLINK("x")|<script>alert(1)</script>```[a](b)'
+
+
+def sections(html):
+    return re.findall(r"<h2>(.*?)</h2>", html)
+
+
+def test_a_live_sweep_and_its_saved_record_give_the_same_offline_page(lab, cli):
+    lab.suite(f"@pytest.mark.parametrize('n', [8, 16])\ndef test_it(load_gguf, n): {LOAD}.measure(n, 8)")
+    lab.save("--jetson-mode=15W,25W")
+    lab.steer(decode=80)
+    lab.gate("--jetson-mode=15W,25W", "--jetson-html=live.html")
+    html = (lab.path / "live.html").read_text()
+    assert cli("report", "run.json").out == html
+    assert sections(html) == [
+        *("Verdicts and causes", "Boards and modes", "Change against the baseline"),
+        *("Decode against the bandwidth ceiling", "Sweep", "Heat and power", "Memory budget", "Measurements"),
+    ]
+    assert (
+        "Simulated board" in html
+        and "Time per decoded token" in html
+        and not re.search(r"src=|href=|url\(|<script", html)
+    )
+
+
+def test_only_sections_with_data_appear_and_a_trend_marks_upgrades(cli, tmp_path):
+    first = record(tmp_path / "b.json", result(), started_at="2026-01-01")
+    assert sections(cli("report", first).out) == ["Decode against the bandwidth ceiling", "Measurements"]
+    later = result(measured_at="2026-02-03T00:00:00", environment={"L4T": "36.5.0", "llama.cpp": "aaaaaaa"})
+    html = cli("report", record(tmp_path / "a.json", later, started_at="2026-02-03"), first).out
+    assert "Trend" in sections(html) and "<li>2026-02-03: L4T 36.4.4 → 36.5.0</li>" in html
+
+
+def test_ids_and_metadata_stay_text(cli, tmp_path):
+    model = replace(measurement().model, name=MARKUP)
+    cells = [
+        result(test=MARKUP, model=model, mode=mode, found=[Finding("droop", MARKUP, waived=mode == "7W")])
+        for mode in ("7W", "15W")
+    ]
+    path = record(tmp_path / "run.json", *cells)
+    assert "<script" not in cli("report", path).out
+    outside_code = re.sub(r"(?ms)^````text$.*?^````$", "", cli("report", path, "--format=markdown").out)
+    assert "<script" not in outside_code and "[a](b)" not in outside_code and ')"|' not in outside_code
+    row = next(csv.DictReader(cli("report", path, "--format=csv").out.splitlines()))
+    assert row["test"] == row["model"] == f"'{MARKUP}" and row["decode_tok_s"] == "20.0"
+
+
+def test_odd_characters_survive_junit(lab):
+    lab.test(f"{LOAD}.measure(8, 0, name='<a & b>\\x1b')")
+    assert "<a & b>" in lab.gate().red("no-baseline").failures
+
+
+def test_bencher_and_github_action_benchmark(cli, tmp_path):
+    path = record(tmp_path / "run.json", result(figures={"ttft_p50_ms": 250.0}), result(test="x" * 3000))
+    name = "orin-nano-super (simulated)/25W/test_llm.py::test_it pp512-tg128"
+    bencher = cli("report", path, "--format=bencher").json
+    assert bencher[name] == {
+        "decode-tokens-per-second": {"value": 20.0, "lower_value": 19.98, "upper_value": 20.02},
+        "time-to-first-token-ms": {"value": 250.0},
+    }
+    assert max(map(len, bencher)) <= 1024
+    cli("report", path, "--format=github-action-benchmark", f"--output={tmp_path}/out")
+    bigger, smaller = (json.loads(file.read_text()) for file in sorted((tmp_path / "out").iterdir()))
+    extra = "L4T 36.4.4, llama.cpp aaaaaaa"
+    assert bigger[0] == {"name": f"{name} decode", "unit": "tok/s", "value": 20.0, "range": "± 0.020", "extra": extra}
+    assert [entry["unit"] for entry in smaller] == ["ms"]
+
+
+def test_the_step_summary_stays_within_githubs_limit(tmp_path):
+    (path := tmp_path / "summary.md").write_bytes(b"x" * (2**20 - 3000))
+    append_step_summary(
+        path, merge([Run(tuple(result(test=f"t{n}", found=[Finding("droop", "é" * 99)]) for n in range(50)))])
+    )
+    assert path.stat().st_size <= 2**20 and "FAILED" in path.read_text() and "The rest is left out" in path.read_text()
+
+
+def test_a_later_run_completes_an_earlier_one():
+    refused = replace(result(mode="7W"), name="", measurement=None, findings=(Finding("reboot-required", ""),))
+    first = Run((result(), refused), "1", "orin-nano-super", True, pending=(Cell(refused.test, "15W"),))
+    second = Run((result(mode="7W"), result(engine="llama-bench")), "2", "orin-nano-super", True)
+    third = Run((result(mode="15W"),), "3", "orin-nano-super", True)
+    assert [r.mode for r in merge([second, first]).results if r.failed] == ["15W"]
+    whole = merge([third, second, first])
+    assert not whole.failed and len(whole.results) == 4 and whole.superseded == [refused]
+
+
+def test_a_missing_board_or_a_broken_record_is_red_and_costs_nothing_else(cli, tmp_path):
+    record(tmp_path / "a.json", result(label="left"))
+    assert cli("report", tmp_path, "--expect=left", "--check").status == 0
+    said = cli("report", tmp_path, "--expect=left,right", "--check", "--format=markdown")
+    assert said.status == 1 and "| right | ❌ no record |" in said.out and "| left (simulated) | 1 ok |" in said.out
+    (tmp_path / "b.json").write_text('{"format": 1, "resu')
+    said = cli("report", tmp_path, "--format=markdown")
+    assert said.status == 2 and "FAILED" in said.out and "b.json" in said.out and "20.0" in said.out
+
+
+def test_a_report_never_overwrites_a_record(cli, tmp_path):
+    before = (path := record(tmp_path / "run.json", result())).read_text()
+    assert cli("report", path, f"--output={path}").status == 2 and path.read_text() == before

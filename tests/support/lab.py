@@ -1,0 +1,193 @@
+"""A user's project beside a simulated board, driven through pytester."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import dedent
+from xml.etree import ElementTree
+
+# pytester unloads what a run imports, and compiled modules cannot be loaded twice.
+import gguf  # noqa: F401
+import jinja2  # noqa: F401
+import jsonschema  # noqa: F401
+import pytest_benchmark.plugin  # noqa: F401
+import scipy.special  # noqa: F401
+
+import pytest_jetson.plugin.handles
+import pytest_jetson.plugin.run  # noqa: F401
+from pytest_jetson.sim.tree import create_board
+
+LOAD = 'load_gguf("synthetic:tiny", n_ctx=256, n_threads=1)'
+MEASURE = f"{LOAD}.measure(n_prompt=32, n_gen=16)"
+ON_GPU = "offloaded 3/3 layers to GPU\nCUDA0 model buffer size = 1.00 MiB\nCUDA0 KV buffer size = 99.00 MiB"
+_PLAN = {
+    "decode": 100,
+    "prefill": 1000,
+    "sampling_s": 0,
+    "stall_s": 0,
+    "paces": [1],
+    "real_time": False,
+    "commit": "aaaaaaa",
+    "log": "",
+    "token_shift": 0,
+    "nan": False,
+    "at_load": "",
+    "at_prefill": "",
+    "at_decode": "",
+}
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    record: dict
+    junit: ElementTree.Element | None
+
+    @property
+    def results(self):
+        return self.record["results"]
+
+    @property
+    def metrics(self):
+        return self.results[0]["metrics"]
+
+    @property
+    def codes(self):
+        return {finding["code"] for result in self.results for finding in result["findings"]}
+
+    @property
+    def failures(self):
+        return "\n".join(failure.text for failure in self.junit.iter("failure"))
+
+    def green(self, *notes):
+        assert (self.status, self.codes) == (0, set(notes)), self.out
+        assert list(self.junit.iter("testcase")) and not list(self.junit.iter("skipped")), self.out
+        return self
+
+    def red(self, *codes):
+        """Failed in the call phase, with just these findings, in JUnit too."""
+        assert (self.status, self.codes) == (1, set(codes)), self.out
+        assert self.failures and not list(self.junit.iter("error")), self.out
+        assert all(code in self.failures for code in codes), self.out
+        return self
+
+    def says(self, *texts):
+        for text in texts:
+            assert text in self.out, self.out
+        return self
+
+    def refused(self, *texts):
+        assert self.status == 4 and "Traceback" not in self.out, self.out
+        return self.says(*texts)
+
+
+class Lab:
+    def __init__(self, pytester, monkeypatch):
+        self.pytester, self.path, self._monkeypatch = pytester, pytester.path, monkeypatch
+        for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        monkeypatch.setenv("PYTEST_PLUGINS", "pytest_benchmark.plugin,pytest_jetson.plugin")
+        monkeypatch.setenv("COLUMNS", "200")
+        pytester.makeini("[pytest]\ntestpaths = test_*.py")
+        self.board("orin-nano-super")
+        self.steer()
+        self.test(MEASURE)
+
+    def board(self, name, rails=False, **options):
+        self.sim = create_board(self.path / f".board-{time.monotonic_ns()}", name, rails=rails, **options)
+        self._monkeypatch.setenv("PYTEST_JETSON_ROOT", str(self.sim.root))
+        self._monkeypatch.setenv("PATH", str(self.sim.bin), prepend=os.pathsep)
+        return self.sim
+
+    def as_user(self):
+        self._monkeypatch.setattr(os, "geteuid", lambda: 54321)
+
+    def steer(self, name="new", **plan):
+        """Sets how an engine behaves from now on, and gives its --jetson-engine value."""
+        assert plan.keys() <= _PLAN.keys()
+        folder = self.path / ".engines"
+        folder.mkdir(exist_ok=True)
+        (folder / "events").write_text("")
+        (folder / f"{name}.json").write_text(json.dumps(_PLAN | plan | {"root": str(self.sim.root)}))
+        command = [sys.executable, str(Path(__file__).with_name("steered.py")), str(folder / f"{name}.json")]
+        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        (folder / name).chmod(0o755)
+        return f"python:{folder / name}"
+
+    @property
+    def events(self):
+        """Each steered engine's loads and decodes, as (name, event, pid)."""
+        return [tuple(line.split()) for line in (self.path / ".engines/events").read_text().splitlines()]
+
+    @property
+    def loads(self):
+        return sum(event == "load" for _, event, _ in self.events)
+
+    @property
+    def baselines(self):
+        return sorted((self.path / "baselines").rglob("*.json"))
+
+    @property
+    def switches(self):
+        return [call for call in self.sim.calls if call.startswith(("nvpmodel -m", "jetson_clocks"))]
+
+    def test(self, *lines, fixtures="load_gguf", marker=""):
+        body = "\n    ".join(lines)
+        self.suite(f"{marker}\ndef test_it({fixtures}):\n    {body}")
+
+    def suite(self, source):
+        head = "import os, time, pathlib, pytest\nfrom pytest_jetson.sim.board import Sim\n"
+        sim = "sim = Sim(pathlib.Path(os.environ['PYTEST_JETSON_ROOT']))\n"
+        (self.path / "test_llm.py").write_text(head + sim + dedent(source))
+
+    def arguments(self, *extra):
+        ours = f"--jetson-engine=python:{self.path}/.engines/new", "--jetson-json=run.json", "--junitxml=junit.xml"
+        return [*ours, "--assert=plain", *extra]
+
+    def run(self, *extra):
+        (self.path / "junit.xml").unlink(missing_ok=True)
+        self._monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        ran = self.pytester.runpytest_inprocess(*self.arguments(*extra), no_reraise_ctrlc=True)
+        return self.collect(ran.ret, f"{ran.stdout}\n{ran.stderr}")
+
+    def save(self, *extra):
+        return self.run("--jetson-save", "--jetson-rounds=2", *extra)
+
+    def gate(self, *extra):
+        return self.run("--jetson-rounds=1", *extra)
+
+    def start(self, *extra):
+        """pytest as a process of its own, for signals."""
+        argv = [sys.executable, "-m", "pytest", *self.arguments(*extra)]
+        return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=self.path)
+
+    def finish(self, process):
+        out = process.communicate(timeout=120)[0]
+        return self.collect(process.returncode, out)
+
+    def collect(self, status, out):
+        record, junit = self.path / "run.json", self.path / "junit.xml"
+        fields = json.loads(record.read_text()) if record.exists() else {}
+        return Ran(status, out, fields, ElementTree.parse(junit).getroot() if junit.exists() else None)
+
+
+def wait_for(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,37 @@
+"""Records with made-up figures, for tests of what reads them. Each says that it is simulated."""
+
+from dataclasses import replace
+
+from pytest_jetson.gates.verdict import judge
+from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.results import Measurement, ModelInfo, Run
+from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.store.runs import RunWriter
+
+BOARD = BoardState("orin-nano-super", "25W", is_jetson=True, simulated=True, bandwidth_gb_s=102.368, trip_c=99)
+
+
+def measurement(decode=(20.0, 20.02, 19.98, 20.01, 19.99), mode="25W", label=None, **fields):
+    made = Measurement(
+        test="test_llm.py::test_it",
+        name="pp512-tg128",
+        engine="python",
+        board=replace(BOARD, mode=mode, label=label),
+        measured_at="2026-01-01T00:00:00.000+00:00",
+        model=ModelInfo("model.gguf", "0" * 64, 2_020_000_000, 3_200_000_000),
+        settings=Settings(n_ctx=4096, n_gpu_layers=0),
+        workload=Workload("measure", 512, 128),
+        samples={"decode_tok_s": tuple(decode)},
+        environment={"L4T": "36.4.4", "llama.cpp": "aaaaaaa", "n_ctx": "4096"},
+    )
+    return replace(made, **fields)
+
+
+def result(old=None, found=(), **fields):
+    return judge(measurement(**fields), old, Limits(), found=found)
+
+
+def record(path, *results, **fields):
+    RunWriter(path).write(Run(results, **{"board": results[0].board if results else "", "simulated": True} | fields))
+    return path

@@ -1,0 +1,86 @@
+"""An "interpreter" that runs the real worker on real llama.cpp, on a clock of its own and with faults to order.
+
+Usage: steered.py PLAN.json WORKER.py. With this clock, no test depends on how fast the machine is.
+"""
+
+import importlib.util
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import llama_cpp
+
+from pytest_jetson.sim.board import Sim
+
+plan_file = Path(sys.argv[1])
+plan = json.loads(plan_file.read_text())
+spec = importlib.util.spec_from_file_location("worker", sys.argv[2])
+worker = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(worker)
+state = SimpleNamespace(clock_s=0.0, pace=1.0, decodes=0, tokens=0)
+names = {"sim": Sim(Path(plan["root"])), "os": os, "time": time, "state": state, "llama_cpp": llama_cpp}
+
+
+def note(event):
+    with (plan_file.parent / "events").open("a") as file:
+        print(plan_file.stem, event, os.getpid(), file=file)
+
+
+def costing(function, cost_s):
+    def timed(*arguments):
+        seconds = cost_s(*arguments) * state.pace
+        state.clock_s += seconds
+        if plan["real_time"]:
+            time.sleep(seconds)
+        return function(*arguments)
+
+    return timed
+
+
+def batch_cost_s(_, batch):
+    state.tokens += batch.n_tokens
+    stall_s = plan["stall_s"] if batch.n_tokens == 1 and state.tokens % 8 == 0 else 0
+    return stall_s + batch.n_tokens / plan["decode" if batch.n_tokens == 1 else "prefill"]
+
+
+class Steered(worker.Worker):
+    def identify(self):
+        return super().identify() | {"commit": plan["commit"], "has_dry_run": False}
+
+    def load(self, **arguments):
+        events = plan_file.parent / "events"
+        loads = events.read_text().count(f"{plan_file.stem} load") if events.exists() else 0
+        state.pace = plan["paces"][loads % len(plan["paces"])]
+        note("load")
+        exec(plan["at_load"], names)
+        answer = super().load(**arguments)
+        print(plan["log"], flush=True)
+        return answer
+
+    def prefill(self, **arguments):
+        exec(plan["at_prefill"], names)
+        return super().prefill(**arguments)
+
+    def decode(self, **arguments):
+        if state.decodes:  # The first is the warm-up.
+            note("decode")
+            exec(plan["at_decode"], names)
+        state.decodes += 1
+        return super().decode(**arguments)
+
+    def _feed(self, tokens):
+        seconds = super()._feed([(token + plan["token_shift"]) % self.n_vocab for token in tokens])
+        if plan["nan"]:
+            llama_cpp.llama_get_logits_ith(self.context, -1)[0] = float("nan")
+        return seconds
+
+
+llama_cpp.llama_decode = costing(llama_cpp.llama_decode, batch_cost_s)
+llama_cpp.llama_sampler_sample = costing(llama_cpp.llama_sampler_sample, lambda *_: plan["sampling_s"])
+if not plan["real_time"]:
+    worker.time = SimpleNamespace(**vars(time) | {"perf_counter": lambda: state.clock_s})
+worker.Worker = Steered
+worker.main()
