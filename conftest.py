@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_jetson.paths import typed_path
 from pytest_jetson.plugin import active_run
 from pytest_jetson.plugin.options import any_given
 
@@ -38,8 +39,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     default = "synthetic:llama-3.2-1b" if active_run(config).choices.board.can_offload else "synthetic:100m"
     models = config.option.jetson_model or [default]
     typed_here = [
-        m if m.startswith(("hf://", "synthetic:")) else config.invocation_params.dir / Path(m).expanduser()
-        for m in models
+        m if m.startswith(("hf://", "synthetic:")) else typed_path(m, config.invocation_params.dir) for m in models
     ]
     metafunc.parametrize("source", typed_here, ids=[Path(model).name.removesuffix(".gguf") for model in models])
 

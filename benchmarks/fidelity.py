@@ -59,7 +59,7 @@ def ratio(job: Job, phase: str, ours_first: bool) -> float:
         ours, theirs = (sessions[spec] for spec in specs)
         with slicing([session._child._process.pid for session in (ours, theirs)]):
             reference = pool.submit(lambda: [getattr(theirs, phase)() for _ in range(REPETITIONS)])
-            ours.warm_up()
+            ours.warm_up(job.workload.n_prompt)
             timings = [getattr(ours, phase)() for _ in range(REPETITIONS)]
             # llama-bench may have begun its first repetition before the slices did.
             found = fmean(t.seconds for t in reference.result()[1:]) / fmean(t.seconds for t in timings[1:])

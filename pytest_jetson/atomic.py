@@ -28,6 +28,19 @@ def write_text(path: Path, text: str, mode: int | None = None) -> None:
             scratch.chmod(mode)
 
 
+def is_stream(path: Path) -> bool:
+    """Such as /dev/null or /dev/stdout."""
+    return path.is_char_device() or path.is_fifo()
+
+
+def write_output(path: Path, text: str) -> None:
+    """For a path that the user named, where a link or a device must not be replaced."""
+    if is_stream(path):
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    else:
+        write_text(path.resolve(), text)
+
+
 def _flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -2,9 +2,6 @@
 # virtual environment in ~/venv that holds the CUDA build of llama-cpp-python, pytest-jetson and jinja2.
 stages: [gate, reboot, report]
 
-variables:
-  BOARDS: orin-nano-super,agx-orin-64gb
-
 default:
   before_script:
     - export PATH="$HOME/venv/bin:$PATH"
@@ -41,7 +38,8 @@ report:
   stage: report
   tags: [lab]
   script:
-    - pytest-jetson report records records/orin-nano-super-7w.json --expect="$BOARDS" --output=report.html --check
+    # Each record is named, so that a job which left none turns the report red.
+    - pytest-jetson report records/orin-nano-super.json records/orin-nano-super-7w.json records/agx-orin-64gb.json --output=report.html --check
   artifacts:
     when: always
     paths: [report.html]

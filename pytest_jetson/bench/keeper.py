@@ -45,7 +45,8 @@ class Keeper:
 
     def settle(self, results: Sequence[Result]) -> list[Result]:
         """Write what is due, unless anything in the test was wrong."""
-        reasons = list(dict.fromkeys(reason for result in results for reason in blockers(result)))
+        settled = SETTLED_BY_UPDATE if self._update else {"no-baseline"}
+        reasons = list(dict.fromkeys(reason for result in results for reason in blockers(result, settled)))
         return [self._settled(result, reasons) if result.name in self._to_write else result for result in results]
 
     def _settled(self, result: Result, reasons: list[str]) -> Result:

@@ -1,6 +1,7 @@
 """Runs rounds of one engine, and keeps their evidence."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -51,9 +52,13 @@ class Rounds:
         self._doing = "starting"
 
     def measurement(self) -> Measurement:
+        # A phase that only some rounds made long enough for the power sensor gets no energy figure at all.
+        samples = {
+            n: v for n, v in self.samples.items() if len(v) >= self.count or not re.match(r"[a-z]+_(w|mj)(_|$)", n)
+        }
         return replace(
             self._blank,
-            samples={name: tuple(float(f"{v:.6g}") for v in values) for name, values in self.samples.items()},
+            samples={name: tuple(float(f"{v:.6g}") for v in values) for name, values in samples.items()},
             figures=self.figures | pooled_figures(self._requests, self.workload.n_prompt),
             environment=self._blank.environment | self._environment,
             load=self._load,
@@ -93,7 +98,7 @@ class Rounds:
     def run(self, watch: Watch, keep_speed: bool = True) -> None:
         """One fresh process, alone on the board."""
         self.count += 1
-        with self.solo(watch) as session:
+        with self.solo(watch, in_turns=not keep_speed) as session:
             values = {}
             if self.workload.method == "request":
                 values = self._run_requests(watch, session, keep_speed)
@@ -103,23 +108,37 @@ class Rounds:
                 values |= self._run_phase(watch, "decode", session.decode)
             self.add({name: value for name, value in values.items() if keep_speed or not name.endswith("_tok_s")})
 
+    def warm_up(self, watch: Watch, session: Session, in_turns: bool) -> None:
+        # One whole micro-batch touches every buffer and kernel that the prompt will. A CPU has no kernels
+        # to load, and its page faults cost both sides of a pair the same percent.
+        brief = in_turns and not self.subject.settings.offloads
+        with watch.phase("warm-up"):
+            session.warm_up(min(self.workload.n_prompt, self.subject.settings.n_ubatch, 32 if brief else 2**31))
+
     @contextmanager
-    def solo(self, watch: Watch) -> Iterator[Session]:
+    def solo(self, watch: Watch, in_turns: bool = False) -> Iterator[Session]:
         """A warm engine whose memory is judged, and whose output is checked the first time."""
         self.note(wait_until_idle(lambda: watch.sample().gpu_load))
         first = self._load is None
         try:
             with watch.recording(self.tally), self.session(watch) as session:
-                with watch.phase("warm-up"):
-                    session.warm_up()
+                self.warm_up(watch, session, in_turns)
                 yield session
                 if first:
                     self._fingerprint = session.fingerprint()
                     self._finite &= all(math.isfinite(sum(p.logprobs)) for p in self._fingerprint)
         finally:
             if (lowest := watch.lowest_available_bytes) is not None:
-                # Mapped weights count as available, although the model cannot run without them.
-                self.add({"headroom_mib": (lowest - (self._load.mapped_bytes if self._load else 0)) / MIB})
+                self.add({"headroom_mib": (lowest - self._uncounted_bytes()) / MIB})
+
+    def _uncounted_bytes(self) -> int:
+        """What the kernel counts as available, although the model needs it."""
+        load, fit = self._load, self.subject.fit
+        if not load:
+            return 0
+        # llama-bench sizes its context to the workload, and so spares itself the rest of the cache.
+        smaller = int(self._environment.get("n_ctx", 2**31)) < self.subject.settings.n_ctx
+        return load.mapped_bytes + (max(fit.budget.kv_bytes - (load.kv_bytes or 0), 0) if fit and smaller else 0)
 
     @contextmanager
     def session(self, watch: Watch) -> Iterator[Session]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from pytest_jetson.records.evidence import Request, Timing
 
 _TURN_TOKENS = 6
-_DECODE_PASSES = 2
 
 
 class Side(NamedTuple):
@@ -40,16 +39,16 @@ def request_turns(pair: Sequence[Side], count: int) -> tuple[list[Request], list
     return requests
 
 
-def decode_turns(pair: Sequence[Side], n_gen: int) -> tuple[list[Timing], list[Timing]]:
-    """Each side's turns, less each turn's first token, which pays for the change of process."""
+def decode_turns(pair: Sequence[Side], n_gen: int, index: int) -> tuple[list[Timing], list[Timing]]:
+    """Each side's turns, less each turn's first token, which pays for the change of process.
+
+    The turns start elsewhere for each `index` of a pair, so that no position is always left out.
+    """
     timings: tuple[list[Timing], list[Timing]] = [], []
-    for run in range(_DECODE_PASSES):
-        # The turns start elsewhere in each pass, so that no position is always left out.
-        shift = run * _TURN_TOKENS // _DECODE_PASSES
-        edges = sorted({0, *range(shift, n_gen, _TURN_TOKENS), n_gen})
-        for turn, (first, end) in enumerate(pairwise(edges), run):
-            for side in _order(turn):
-                timing = pair[side].decode_turn(first, end - first)
-                kept = timing.token_s[1:] or timing.token_s
-                timings[side].append(Timing(len(kept), sum(kept), timing.start_s, timing.end_s, kept, timing.finite))
+    edges = sorted({0, *range(2 * index % _TURN_TOKENS, n_gen, _TURN_TOKENS), n_gen})
+    for turn, (first, end) in enumerate(pairwise(edges)):
+        for side in _order(turn):
+            timing = pair[side].decode_turn(first, end - first)
+            kept = timing.token_s[1:] or timing.token_s
+            timings[side].append(Timing(len(kept), sum(kept), timing.start_s, timing.end_s, kept, timing.finite))
     return timings

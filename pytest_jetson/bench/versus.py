@@ -43,7 +43,7 @@ def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
                     with _blaming(rounds is old):
                         rounds.run(watch, keep_speed=not in_turns)
             if in_turns and wanted - energy:
-                _run_in_turns(watch, sides, old, new, wanted)
+                _run_in_turns(watch, sides, old, new, wanted, pair)
 
     ending = attempt(new, work)
     before = old.measurement()
@@ -63,16 +63,18 @@ def _can_take_turns(old: Rounds, new: Rounds) -> bool:
     return other.fit.room.shortfall_bytes(one.fit.budget.total_bytes + other.fit.budget.total_bytes) <= 0
 
 
-def _run_in_turns(watch: Watch, sides: list[Rounds], old: Rounds, new: Rounds, wanted: Collection[str]) -> None:
+def _run_in_turns(
+    watch: Watch, sides: list[Rounds], old: Rounds, new: Rounds, wanted: Collection[str], index: int
+) -> None:
     """One fresh pair of processes, which gives one sample a side."""
     workload = new.workload
     new.note(wait_until_idle(lambda: watch.sample().gpu_load))
     with watch.recording(new.tally, judge_memory=False), ExitStack() as stack:
         pair = []
         for rounds in sides:
-            with _blaming(rounds is old), watch.phase("warm-up"):
+            with _blaming(rounds is old):
                 session = stack.enter_context(rounds.session(watch))
-                session.warm_up()
+                rounds.warm_up(watch, session, in_turns=True)
             assert isinstance(session, TurnSession)
             blamed = _blaming(rounds is old)
             pair.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
@@ -86,7 +88,7 @@ def _run_in_turns(watch: Watch, sides: list[Rounds], old: Rounds, new: Rounds, w
         for phase, count in {"prefill": workload.n_prompt, "decode": workload.n_gen}.items():
             if count and f"{phase}_tok_s" in wanted:
                 with watch.phase(phase):
-                    turns = prefill_turns(pair) if phase == "prefill" else decode_turns(pair, count)
+                    turns = prefill_turns(pair) if phase == "prefill" else decode_turns(pair, count, index)
                 for rounds, timings in zip(sides, turns, strict=True):
                     rounds.add({f"{phase}_tok_s": rounds.speed_of(timings)})
 
@@ -104,5 +106,5 @@ def _of_the_old(finding: Finding) -> Finding:
     if finding.code in _OF_THE_BOARD:
         return replace(finding, message=f"while the old engine ran, {finding.message}")
     return Finding(
-        "inconclusive", f"the old engine is no standard, for {finding.code}: {finding.message}", finding.remedy
+        "no-baseline", f"the old engine is no standard, for {finding.code}: {finding.message}", finding.remedy
     )

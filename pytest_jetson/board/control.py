@@ -85,16 +85,16 @@ class Control:
         changed = (current.id, self._board.is_locked()) != (found.id, entry.found_locked)
         if changed:
             try:
-                self._move(entry, current, found, entry.found_locked)
+                self._move(entry, current, found, entry.found_locked, undoing=True)
             except Refused as refusal:
                 cause = refusal.finding.message
                 raise JetsonError(f"could not restore {state}: {cause}. Run `pytest-jetson restore`") from None
         self._journal.clear()
         return f"restored {state}" if changed else None
 
-    def _move(self, entry: Entry, current: Mode, target: Mode, want_locked: bool) -> None:
+    def _move(self, entry: Entry, current: Mode, target: Mode, want_locked: bool, undoing: bool = False) -> None:
         """Unlock, switch, lock: a switch under a lock would leave half of the lock behind."""
-        self._write(replace(entry, left_modes=[current.id, target.id], left_locked=[False, True]))
+        self._write(replace(entry, left_modes=[current.id, target.id], left_locked=[False, True]), undoing)
         switching = target.id != current.id
         if self._board.is_locked() and (switching or not want_locked):
             self._unlock(current, target)
@@ -109,7 +109,7 @@ class Control:
         if self._board.is_locked() != want_locked:
             message = f"jetson_clocks ran, but the clocks are still {'unlocked' if want_locked else 'locked'}"
             raise Refused(Finding("mode-switch-failed", message, "check it with `sudo jetson_clocks --show`"))
-        self._write(replace(entry, left_modes=[target.id], left_locked=[want_locked]))
+        self._write(replace(entry, left_modes=[target.id], left_locked=[want_locked]), undoing)
 
     def _unlock(self, current: Mode, target: Mode) -> None:
         if self._root.exists(stored := stored_clocks_name(current)):
@@ -131,10 +131,12 @@ class Control:
         if (outcome := self._root.run("jetson_clocks", *arguments, as_root=True)).status != 0:
             raise Refused(_failed(" ".join(["jetson_clocks", *arguments]), outcome.summary))
 
-    def _write(self, entry: Entry) -> None:
+    def _write(self, entry: Entry, undoing: bool) -> None:
         try:
             self._journal.write(entry)
         except OSError as error:
+            if undoing:
+                return  # A disk that has filled meanwhile must not keep the board from being put back.
             message = f"cannot write {self._journal.path} ({error.strerror}), and nothing is changed without a journal"
             raise Refused(
                 Finding("mode-switch-failed", message, f"make {self._journal.path.parent} writable")

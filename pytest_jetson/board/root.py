@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.paths import typed_path
 
 _MOST_LINKS = 40
 _COMMAND_TIMEOUT_S = 60
@@ -121,7 +122,7 @@ class Root:
 
 def chosen_root(option: str | None, base: Path) -> Root:
     """The root that an option or PYTEST_JETSON_ROOT names. A typing error must not turn a Jetson into a host."""
-    folder = base / Path(option or os.environ.get("PYTEST_JETSON_ROOT") or "/").expanduser()
+    folder = typed_path(option or os.environ.get("PYTEST_JETSON_ROOT") or "/", base)
     if not (folder / "proc").is_dir():
         raise JetsonError(f"{folder} is no board's root: it has no proc folder")
     return Root(folder)

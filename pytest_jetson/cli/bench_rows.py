@@ -67,7 +67,9 @@ def _judged(key: Key, old: list[Row] | None, new: list[Row] | None, limits: Limi
     single = min(len(old), len(new)) == 1
     difference = pooled_difference(_spread(old, single), _spread(new, single), _LEAST_DEVIATION * single)
     comparison = compare(metric, math.exp(Spread.of(before.samples[metric]).mean), difference, limits, final=True)
-    result = judge(after, before, limits, found=_row_findings(old[0], new[0]), comparisons=[comparison])
+    found = list(_row_findings(old[0], new[0]))
+    same_model = all(finding.code != "baseline-mismatch" for finding in found)
+    result = judge(after, before, limits, found=found, comparisons=[comparison] * same_model)
     remarks = [ONE_PROCESS] * single + [ONE_FIGURE] * (
         single and not (old[0].deviation_tok_s and new[0].deviation_tok_s)
     )

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_jetson.atomic import write_text
+from pytest_jetson.atomic import write_output
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.report import exports
 from pytest_jetson.report.html import render_html
@@ -57,7 +57,7 @@ def run(arguments: Namespace) -> int:
         if path.resolve() in map(Path.resolve, paths):
             raise JetsonError(f"--output={path} would overwrite a run record")
         try:
-            write_text(path, text)
+            write_output(path, text)
         except OSError as error:
             raise JetsonError(f"cannot write {path}: {error.strerror}") from None
         print(f"wrote {path}")

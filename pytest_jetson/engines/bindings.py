@@ -67,10 +67,9 @@ class BindingsSession:
         self.load = read_load(child.log)
         self.environment = build | settings_in_effect(job, self.load, **reported)
 
-    def warm_up(self) -> None:
-        # One whole micro-batch touches every buffer and kernel that the prompt will.
-        if count := min(self._workload.n_prompt, self._job.settings.n_ubatch):
-            _ask(self._child, "warm-up", do="prefill", count=count, depth=0)
+    def warm_up(self, n_prompt: int) -> None:
+        if n_prompt:
+            _ask(self._child, "warm-up", do="prefill", count=n_prompt, depth=0)
         if count := min(self._workload.n_gen, 4):
             _ask(self._child, "warm-up", do="decode", first=0, count=count, depth=0)
 

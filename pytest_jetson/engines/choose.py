@@ -11,6 +11,7 @@ from pytest_jetson.engines.llama_bench import LlamaBench
 from pytest_jetson.engines.llama_server import LlamaServer
 from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.paths import typed_path
 
 _ENGINES: dict[str, Callable[[str], Engine]] = {
     "python": Bindings,
@@ -27,7 +28,7 @@ def choose_engine(spec: str, base: Path) -> Engine:
     program = program or (sys.executable if kind == "python" else kind)
     if os.sep in program:
         # Links stay unresolved: a virtual environment's python is one.
-        program = str(base / Path(program).expanduser())
+        program = str(typed_path(program, base))
     if not (found := shutil.which(program)):
         where = "is not an executable file" if os.sep in program else f"is not on PATH. Give it as {kind}:PATH"
         raise JetsonError(f"the engine's program {program} {where}")

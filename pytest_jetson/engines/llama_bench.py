@@ -69,7 +69,7 @@ class BenchSession:
         # llama-bench sizes the context to each phase, and has no flag to choose it.
         self.environment = settings_in_effect(job, self.load, **read_settings(child.log))
 
-    def warm_up(self) -> None:
+    def warm_up(self, n_prompt: int) -> None:
         """llama-bench warms up before each phase by itself."""
 
     def prefill(self) -> Timing:

@@ -121,9 +121,8 @@ class ServerSession:
             **settings_in_effect(job, self.load, **read_settings(log)),
         }
 
-    def warm_up(self) -> None:
-        n_prompt = max(min(self._workload.n_prompt, self._job.settings.n_ubatch), 1)
-        self._complete("warm-up", n_prompt, 2, _GREEDY)
+    def warm_up(self, n_prompt: int) -> None:
+        self._complete("warm-up", max(n_prompt, 1), 2, _GREEDY)
 
     def prefill(self) -> Timing:
         answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)

@@ -50,6 +50,7 @@ class Worker:
         self.tokens: list[int] = []
         self.n_vocab = self.n_batch = 0
         self.beat_s = 0.0
+        self.offloads = False
 
     def function(self, *names: str) -> Any:
         """The first of a function's names that these bindings have, newest first."""
@@ -89,6 +90,7 @@ class Worker:
         else:
             self.n_vocab = api.llama_n_vocab(model)
         self.tokens = tokens
+        self.offloads = settings["n_gpu_layers"] != 0
         self.n_batch = api.llama_n_batch(self.context)
         return {
             "weights_bytes": api.llama_model_size(model),
@@ -120,14 +122,15 @@ class Worker:
     def prefill_in_turns(self, count: int, depth: int) -> dict[str, Any]:
         """A prefill that stops between two of its graph's operations whenever its turn is over.
 
-        The batches stay whole, so the same kernels run. Only the CPU backend offers such stops.
+        The batches stay whole, so the same kernels run. With a GPU the whole prompt is one turn, since
+        queued work would go on during a stop.
         """
         self._restart(depth)
         turn_began, paused_s = time.monotonic(), 0.0
 
         def pause(_: object) -> bool:
             nonlocal turn_began, paused_s
-            if time.monotonic() - turn_began > _PREFILL_TURN_S:
+            if not self.offloads and time.monotonic() - turn_began > _PREFILL_TURN_S:
                 stopped = time.perf_counter()
                 _settle()
                 say(paused=True)

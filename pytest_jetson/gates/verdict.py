@@ -1,6 +1,6 @@
 """Puts a measurement through every gate."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pytest_jetson.gates.causes import changed_and_same, identity_changes
@@ -67,6 +67,15 @@ def judge(
 def _evidence_findings(new: Measurement, old: Measurement | None, limits: Limits, live: bool) -> Iterator[Finding]:
     yield from droop_findings(new, limits)
     yield from output_findings(old, new)
+    if (
+        old
+        and old.fingerprint
+        and new.finite
+        and not new.fingerprint
+        and gated_metrics(new)
+        and old.engine == new.engine
+    ):
+        yield Finding("unmonitored", "the engine showed its predictions before and does not now, so garbage would pass")
     yield from card_swap_findings(new.board.card_swap)
     if new.load and new.samples:
         yield from moved_findings(old.load if old else None, new.load)
@@ -81,9 +90,9 @@ def _evidence_findings(new: Measurement, old: Measurement | None, limits: Limits
         yield from growth_findings(old, new, limits, live)
 
 
-def blockers(result: Result) -> list[str]:
+def blockers(result: Result, settled: Collection[str] = SETTLED_BY_UPDATE) -> list[str]:
     """Why a result must not become a baseline. A bad run must not be the standard."""
-    reasons = [f.code for f in result.findings if f.fails and f.code not in SETTLED_BY_UPDATE]
+    reasons = [f.code for f in result.findings if f.fails and f.code not in settled]
     if not result.complete and not reasons:
         reasons.append("the measurement ended early")
     if result.error:

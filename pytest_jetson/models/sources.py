@@ -12,6 +12,7 @@ from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.models.digest import content_sha256
 from pytest_jetson.models.header import Header, part_names, read_header
 from pytest_jetson.models.layout import Layout, read_layout
+from pytest_jetson.paths import typed_path
 
 Progress = Callable[[str], None]
 
@@ -48,7 +49,7 @@ def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = 
     if text.startswith("synthetic:"):
         name, path = text, _synthetic(text.removeprefix("synthetic:"), progress)
     else:
-        path = _from_hub(text, progress) if text.startswith("hf://") else base / Path(text).expanduser()
+        path = _from_hub(text, progress) if text.startswith("hf://") else typed_path(text, base)
         name = part_names(path.name)[0]
     header = read_header(path)
     with naming(f"cannot use the model {path}"):

@@ -63,7 +63,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         item.stash[_CALLING] = False
     if CASE in item.stash:
         item.stash[CASE].conclude(error)
-    if error:
+    if error is not None:
         raise error
 
 

@@ -28,6 +28,7 @@ class Case:
         self.results: list[Result] = []
         self.names: set[str] = set()
         self.has_board = True  # False if the board was not as the test needs it, so that a later run may try again
+        self.contained_failure = ""
         self._item = item
         self._limits = limits
         self._waived: list[Finding] = []  # noted outside a measurement, and shown with each
@@ -87,13 +88,12 @@ class Case:
         if self._waived and not self.results:
             self.results.append(replace(self._blank(), findings=tuple(self._waived)))
         own_failure = error is not None and not isinstance(error, _Stopped | pytest.skip.Exception)
-        if own_failure:
-            self.results = [replace(result, error=describe(error)) for result in self.results or [self._blank()]]
+        if text := describe(error) if own_failure else self.contained_failure or self._unittest_failure():
+            self.results = [replace(result, error=text) for result in self.results or [self._blank()]]
         self.results = self.keeper.settle(self.results)
         if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
             return
-        texts = [explain(result) for result in self.results if any(finding.fails for finding in result.findings)]
-        texts += [result.error for result in self.results if result.error and not own_failure]
+        texts = [*self.failure_texts(), *(result.error for result in self.results if result.error != text)]
         if isinstance(error, JetsonError):
             _fail([*texts, str(error)])
         if texts and own_failure:
@@ -104,8 +104,16 @@ class Case:
             waived = "; ".join(f"{f.code}: {f.message}" for f in self.results[-1].findings if f.waived)
             raise pytest.skip.Exception(f"not measured, and waived: {waived}", _use_item_location=True)
 
+    def failure_texts(self) -> list[str]:
+        return [explain(result) for result in self.results if any(finding.fails for finding in result.findings)]
+
+    def _unittest_failure(self) -> str:
+        """A TestCase keeps its failures on the item instead of raising them."""
+        errors = [info.value for info in getattr(self._item, "_excinfo", None) or ()]
+        return next((describe(e) for e in errors if not isinstance(e, _Stopped | pytest.skip.Exception)), "")
+
     def _traceback(self, error: BaseException | None) -> str:
-        assert error
+        assert error is not None
         return str(self._item._repr_failure_py(pytest.ExceptionInfo.from_exception(error), style="short"))
 
     def _blank(self) -> Result:

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from pytest_jetson.atomic import is_stream
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.board.root import Root, chosen_root
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError, naming
+from pytest_jetson.paths import typed_path
 from pytest_jetson.plugin.options import flag
 from pytest_jetson.records.limits import LIMITS, Limits, as_typed
 from pytest_jetson.records.units import parse_bus_bits, parse_gb_s
@@ -50,7 +52,7 @@ def read_choices(config: pytest.Config) -> Choices:
     board = _board(config)
 
     def path(text: str | None) -> Path | None:
-        return None if text is None else here / Path(text).expanduser()
+        return None if text is None else typed_path(text, here)
 
     with naming("--jetson-mode"):
         modes = () if option.jetson_mode is None else _modes(board, option.jetson_mode)
@@ -151,7 +153,7 @@ def _check_outputs(choices: Choices) -> None:
     for path, what in (choices.json, "the run record"), (choices.html, "the report"):
         if path and path.is_dir():
             raise JetsonError(f"cannot write {what} to {path}: it is a folder")
-        if path:
+        if path and not is_stream(path):
             require_writable(path.parent, what)
     if choices.html:
         from pytest_jetson.report.html import require_templates

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_jetson.atomic import write_text
+from pytest_jetson.atomic import write_output
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.plugin.choices import Choices
 from pytest_jetson.plugin.ledger import Ledger
@@ -24,7 +24,7 @@ def write_reports(choices: Choices, ledger: Ledger) -> list[Line]:
         from pytest_jetson.report.html import render_html
 
         try:
-            write_text(choices.html, render_html(merge([ledger.run])))
+            write_output(choices.html, render_html(merge([ledger.run])))
             lines.append(Line(f"report: {choices.html}"))
         except OSError as error:
             ledger.problem(f"cannot write the report {choices.html}: {error.strerror}")

@@ -17,9 +17,9 @@ def header(choices: Choices, all_modes: bool) -> Iterator[str]:
     if modes := choices.modes or [*filter(None, [board.current_mode()])]:
         parts.append(f"{'modes' if len(modes) > 1 else 'mode'} {', '.join(mode.name for mode in modes)}")
     yield ", ".join(filter(None, parts))
-    yield f"engine {_described(choices.engine)}"
+    yield f"engine {described(choices.engine)}"
     if choices.against:
-        yield f"against {_described(choices.against)}"
+        yield f"against {described(choices.against)}"
     if all_modes and (left_out := [mode.name for mode in board.modes if mode not in choices.modes]):
         yield f"left out, as switching takes a reboot: {', '.join(left_out)}"
     yield from (f"warning: {warning}" for warning in board.warnings())
@@ -32,7 +32,7 @@ def mode_line(state: BoardState) -> str:
     return ", ".join(parts) + (f"; cannot read: {', '.join(state.unreadable)}" if state.unreadable else "")
 
 
-def _described(engine: Engine) -> str:
+def described(engine: Engine) -> str:
     try:
         return ", ".join(filter(None, (engine.kind, words.build(engine.identify()))))
     except (Refused, JetsonError):

@@ -2,30 +2,40 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from pytest_jetson.bench.subject import now
-from pytest_jetson.board.board import Board
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.plugin.choices import Choices
+from pytest_jetson.plugin.header import described
 from pytest_jetson.records.results import Cell, Result, Run
 from pytest_jetson.store.runs import RunWriter, read_run
 
 
+def _setup(choices: Choices) -> dict[str, str]:
+    engines = {"engine": choices.engine, "old engine": choices.against}
+    setup = {name: described(engine) for name, engine in engines.items() if engine}
+    return choices.board.environment() | setup | {"--jetson-clocks": "on" if choices.lock_clocks else "off"}
+
+
 class Ledger:
-    def __init__(self, board: Board, path: Path | None, resume: bool) -> None:
-        self._blank = Run((), now(), board.name, board.identity.simulated)
+    def __init__(self, choices: Choices) -> None:
+        board, path, resume = choices.board, choices.json, choices.resume
+        self._blank = Run((), now(), board.name, board.identity.simulated, _setup(choices) if path else {})
         self._writer = RunWriter(path) if path else None
         earlier = read_run(path) if path and resume and path.exists() else self._blank
         if (earlier.board, earlier.simulated) != (self._blank.board, self._blank.simulated):
             whose = f"{'the simulated ' * earlier.simulated}{earlier.board}"
             raise JetsonError(f"--jetson-resume: {path} is the record of {whose}, which is not this board")
+        before, after = earlier.setup, self._blank.setup
+        if changes := [f"{n} was {before.get(n)}" for n in before | after if before.get(n) != after.get(n)]:
+            raise JetsonError(f"--jetson-resume: {path} is of another setup ({'; '.join(changes)}). Start a new record")
         self._results: dict[Cell, list[Result]] = {}
         for result in earlier.results:
             self._results.setdefault(Cell(result.test, result.mode), []).append(result)
         self.kept = frozenset(earlier.finished)
         self._finished = dict.fromkeys(earlier.finished)
         self._pending = dict.fromkeys(earlier.pending)
-        self.problems: list[str] = []
+        self.problems = list(earlier.problems if earlier.finished else ())
 
     @property
     def run(self) -> Run:
@@ -41,6 +51,9 @@ class Ledger:
         for cell in cells:
             self._pending[cell] = None
             self._results.pop(cell, None)
+
+    def drop(self, cell: Cell) -> None:
+        self._pending.pop(cell, None)
 
     def close(self, cell: Cell, results: Sequence[Result], finished: bool) -> None:
         """A cell that is not `finished` is run again by --jetson-resume."""

@@ -13,7 +13,7 @@ from pytest_jetson.bench.station import Station
 from pytest_jetson.bench.subject import Bench
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.plugin import CASE, benchmark, closing, signals
+from pytest_jetson.plugin import CASE, benchmark, closing, is_calling, signals
 from pytest_jetson.plugin.case import Case, describe
 from pytest_jetson.plugin.choices import Choices, read_choices
 from pytest_jetson.plugin.header import header, mode_line
@@ -40,7 +40,7 @@ class JetsonRun:
         self._station = Station(choices.board, choices.lock_clocks, progress.tell, progress.announce)
         self._shelf = Shelf(config.rootpath, progress.announce)
         self._sweep = Sweep(choices.modes) if choices.is_sweep else None
-        self._ledger = Ledger(choices.board, choices.json, choices.resume)
+        self._ledger = Ledger(choices)
         self._mode_matters = choices.mode_given or choices.lock_clocks
         self._signals = ExitStack()
         self._collected: set[str] = set()
@@ -127,7 +127,11 @@ class JetsonRun:
         if usable and state.mode not in self._entered and not findings:
             self._entered[state.mode] = state
             self._progress.announce(mode_line(state) + self._progress.remaining)
-        item.stash.setdefault(_CELL, Cell(plain_id(item), state.mode))
+        # Undoing a killed run, or waiting for a live one, can leave the board in another mode than at collection.
+        cell = Cell(plain_id(item), mode.name if mode else state.mode)
+        self._ledger.drop(item.stash.get(_CELL, cell))
+        self._ledger.plan([cell])
+        item.stash[_CELL] = cell
         bench = Bench(plain_id(item), choices.board, state, limits, self._progress.tell)
         case = item.stash[CASE] = Case(item, bench, choices, self._shelf, typed)
         case.admit(findings, usable)
@@ -143,7 +147,12 @@ class JetsonRun:
             report.longrepr = str(error)
         if report.failed and call.when != "call" and not item.stash.get(_ERROR, ""):
             item.stash[_ERROR] = describe(error)
+        if report.failed and is_calling(item) and CASE in item.stash:  # A subtest's, which the call hook never sees.
+            item.stash[CASE].contained_failure = describe(error)
         if call.when == "setup" and CASE in item.stash:
+            if report.skipped and (texts := item.stash[CASE].failure_texts()):
+                report.outcome, report.longrepr = "failed", "\n\n".join(texts)
+                vars(report).pop("wasxfail", None)
             fixture = getattr(item, "funcargs", {}).get("benchmark")
             state = item.stash[CASE].bench.state
             getattr(fixture, "extra_info", {}).update(board=state.name, mode=state.mode, simulated=state.simulated)

@@ -133,6 +133,7 @@ class Run:
     started_at: str = ""
     board: str = ""
     simulated: bool = False
+    setup: dict[str, str] = field(default_factory=dict)  # what must be the same for the run to be resumed
     finished: tuple[Cell, ...] = ()
     pending: tuple[Cell, ...] = ()  # selected, but not run when the record was written
     problems: tuple[str, ...] = ()  # what failed the run outside any test

@@ -18,7 +18,7 @@ class Merged:
 
     @property
     def failed(self) -> bool:
-        return bool(self.problems or self.missing) or any(result.failed for result in self.results)
+        return bool(self.problems or self.missing or not self.results) or any(result.failed for result in self.results)
 
     @property
     def superseded(self) -> list[Result]:
@@ -43,10 +43,9 @@ def merge(runs: Iterable[Run], expected: Sequence[str] = (), problems: Sequence[
         fresh: dict[tuple[str, str, str], list[Result]] = {}
         for result in run.results:
             fresh.setdefault(cell_key(result), []).append(result)
-        pending = set(run.pending)
-        for cell in (*run.pending, *run.finished):
+        for cell in run.pending:
             blank = Result(cell.test, "", "none", run.board, cell.mode, run.simulated, error=NOT_RUN, complete=False)
-            fresh.setdefault(cell_key(blank), [blank] if cell in pending else [])
+            fresh.setdefault(cell_key(blank), [blank])
         for key, results in fresh.items():
             # Another engine's or clock lock's results are not this run's to replace.
             kinds = {series_key(result)[-2:] for result in results if result.name}

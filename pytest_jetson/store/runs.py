@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_jetson.atomic import write_text
+from pytest_jetson.atomic import write_output
 from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.results import Result, Run
 from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, to_plain
@@ -31,6 +31,6 @@ class RunWriter:
         del head["results"]
         results = ",\n".join(self._lines[id(result)][1] for result in run.results)
         try:
-            write_text(self.path, f'{json.dumps(head)[:-1]}, "results": [\n{results}\n]}}\n')
+            write_output(self.path, f'{json.dumps(head)[:-1]}, "results": [\n{results}\n]}}\n')
         except OSError as error:
             raise JetsonError(f"cannot write the run record {self.path}: {error.strerror}") from None

@@ -18,7 +18,7 @@ def turns(lab):
 def test_equal_engines_take_turns_and_need_no_baseline(lab):
     ran = against(lab).green().says("took short turns")
     assert ran.results[0]["baseline"] == "live" and lab.baselines == []
-    assert len(turns(lab)) > 12 and lab.loads == 2 + 3 * 2
+    assert len(turns(lab)) > 10 and lab.loads == 2 + 3 * 2
 
 
 def test_a_slower_engine_is_red_and_a_faster_one_noted(lab):
@@ -33,6 +33,7 @@ def test_drift_that_both_share_cancels(lab):
 
 
 def test_a_stall_every_few_tokens_is_not_lost_between_turns(lab):
+    lab.test(f"{LOAD}.measure(0, 128)")
     lab.steer(stall_s=0.03)
     against(lab).red("decode-slower")
 
@@ -55,7 +56,7 @@ def test_output_and_memory_are_compared(lab):
 
 @pytest.mark.parametrize("when", ["state.decodes == 1", "state.decodes > 2"])
 def test_a_crash_of_the_old_engine_is_no_regression(lab, when):
-    against(lab, at_decode=f"{when} and os.abort()").red("inconclusive").says("the old engine is no standard")
+    against(lab, at_decode=f"{when} and os.abort()").red("no-baseline").says("the old engine is no standard")
     lab.steer(at_decode=f"{when} and os.abort()")
     against(lab).red("engine-crashed")
 

@@ -133,3 +133,8 @@ def test_every_real_output_is_read_and_is_no_worse_than_itself(captures, cli):
         said, text = cli("compare", file, file, "--json"), file.read_text()
         count = text.count("±") or text.count('"avg_ts"') or len(text.splitlines()) - 1
         assert len(said.json["results"]) == count and said.codes <= {"inconclusive"}, file
+
+
+def test_another_model_file_cannot_tell(compare):
+    said = compare(as_csv(rows()), as_csv(rows(20.0, model_size=900_000_000)), "--json")
+    assert (said.status, said.codes) == (125, {"baseline-mismatch"})

@@ -107,3 +107,9 @@ def test_a_real_pair_of_builds_gets_the_right_verdict_both_ways(lab, spec):
     faster = lab.run("--jetson-engine=python", f"--jetson-against={generic}", lenient)
     assert faster.status == 0 and "faster" in faster.codes
     assert {"what": "bindings", "old": "0.3.16"}.items() <= faster.results[0]["changed"][-1].items()
+
+
+def test_the_cache_that_llama_bench_does_not_allocate_still_counts(lab, spec):
+    lab.test(MEASURE.replace("n_ctx=256", "n_ctx=102_400"))
+    ran = lab.gate("--jetson-save", f"--jetson-engine={spec('llama-bench', 'b7700')}").green()
+    assert ran.metrics["headroom_mib"] == pytest.approx(6100 - 100, abs=2)

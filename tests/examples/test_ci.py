@@ -19,7 +19,7 @@ def test_actionlint_accepts_the_workflow(tools):
 @pytest.mark.parametrize("name", ["github-actions.yml", "gitlab-ci.yml"])
 def test_the_examples_commands_run_on_simulated_boards(lab, cli, name):
     text = (EXAMPLES / name).read_text()
-    boards = re.search(r"BOARDS: (\S+)", text)[1]
+    boards = re.search(r"board: \[(.*)\]", text, re.I)[1].replace(" ", "")
     commands = re.findall(r"(?:run:|-) (pytest.*?)(?: >>.*)?$", text, re.M)
     assert yaml.safe_load(text) and [command.split()[1] for command in commands[:: len(commands) - 1]] == [
         "doctor",

@@ -5,8 +5,9 @@ import pytest
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.root import Root
 from pytest_jetson.gates.metrics import derive_metrics
+from pytest_jetson.records.evidence import Prediction
 from pytest_jetson.sim.tree import create_board
-from tests.support.made_up import measurement
+from tests.support.made_up import measurement, result
 
 
 def metrics_at(folder, mode_id, tok_s, read_bytes):
@@ -25,3 +26,8 @@ def test_the_roofline_at_15w(tmp_path):
     metrics = metrics_at(tmp_path, 0, 34.3, 800_000_000)
     assert round(metrics["effective_gb_s"], 1) == 27.4
     assert (round(metrics["ceiling_fraction"], 2), round(metrics["ridge_ops_per_byte"])) == (0.40, 18)
+
+
+def test_a_fingerprint_that_disappears_is_not_a_pass():
+    old = measurement(fingerprint=(Prediction((1, 2), (-0.5, -1.0)),))
+    assert [finding.code for finding in result(old).findings] == ["unmonitored"]

@@ -51,6 +51,7 @@ def test_a_bad_option_stops_the_run_before_anything_is_touched(lab, options, mes
         (f"{LOAD}.soak(repetitions=6)", "repetitions must be a whole number from 10"),
         (f"{MEASURE}; {MEASURE}", "already has a measurement called 'pp32-tg16'"),
         ("load_gguf('missing.gguf', n_ctx=256)", "missing.gguf: there is no such file"),
+        ("load_gguf('~nobody-here/m.gguf', n_ctx=256)", "there is no such file"),
         ("load_gguf('empty.gguf', n_ctx=256)", "the file is empty"),
         ("load_gguf('cut.gguf', n_ctx=256)", "the file is truncated"),
         ("load_gguf('pointer.gguf', n_ctx=256)", "Git LFS pointer"),

@@ -132,3 +132,14 @@ def test_a_custom_mode_in_an_edited_conf(lab):
     conf.write_bytes(conf.read_bytes().replace(b"NAME=25W", b"NAME=Quiet-Fan").replace(b"\n", b" # mine\r\n"))
     lab.test("assert jetson.mode == 'Quiet-Fan'", MEASURE, fixtures="jetson, load_gguf")
     lab.save("--jetson-mode=quiet_fan").green()
+
+
+def test_a_disk_that_fills_does_not_stop_the_restore(lab):
+    lab.test(
+        "sim.path('/var/tmp/pytest-jetson').rename(sim.root / 'gone')",
+        "sim.write('/var/tmp/pytest-jetson', 'no journal can be written now')",
+        fixtures="jetson",
+    )
+    lab.run("--jetson-mode=15W").green()
+    assert lab.sim.mode.name == "25W"
+    lab.run("--jetson-mode=15W").red("mode-switch-failed").says("nothing is changed without a journal")

@@ -1,7 +1,9 @@
 """How findings, a test's own outcome and the writing of baselines bear on each other."""
 
 import errno
+import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -129,3 +131,40 @@ def test_long_measurements_show_progress(lab, monkeypatch):
     monkeypatch.setattr("pytest_jetson.plugin.progress._QUIET_S", 0)
     lab.suite(f"@pytest.mark.parametrize('n', [1, 2])\ndef test_it(load_gguf, n): {MEASURE}")
     assert re.search(r"jetson: round 2 of 2, decode 100.0 tok/s \[test 2 of 2, about \d+ s left\]", lab.save().out)
+
+
+def test_saving_records_nothing_beside_a_regression(lab):
+    lab.save()
+    lab.test(MEASURE, f"{LOAD}.measure(8, 8)")
+    lab.steer(decode=50)
+    lab.save().red("decode-slower")
+    assert len(lab.baselines) == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"def test_it(load_gguf, subtests):\n  {MEASURE}\n  with subtests.test(): assert False",
+        "import unittest\nclass Test(unittest.TestCase):\n  @pytest.fixture(autouse=True)\n"
+        f"  def keep(self, load_gguf): self.load_gguf = load_gguf\n  def test_it(self): self.{MEASURE}; self.fail()",
+        f"class Falsy(Exception):\n  def __bool__(self): return False\ndef test_it(load_gguf): {MEASURE}; raise Falsy",
+    ],
+)
+def test_a_failure_that_is_easy_to_miss_still_blocks_saving(lab, source):
+    lab.suite(source)
+    ran = lab.save()
+    assert ran.status == 1 and ran.results[0]["error"] and lab.baselines == []
+
+
+def test_a_fixture_that_skips_hides_no_finding(lab):
+    lab.sim.lose_boot_race()
+    lab.suite("@pytest.fixture\ndef picky(jetson): pytest.skip('slow board')\ndef test_it(picky): pass")
+    assert lab.run().says("mode-not-in-effect: ").status == 1
+
+
+def test_a_link_or_a_pipe_is_written_through_and_not_replaced(lab):
+    (lab.path / "run.json").symlink_to("kept.json")
+    os.mkfifo(lab.path / "pipe")
+    with subprocess.Popen("cat pipe > page.html", shell=True):
+        lab.save("--jetson-html=pipe").green()
+    assert (lab.path / "run.json").is_symlink() and "PASSED" in (lab.path / "page.html").read_text()

@@ -71,3 +71,10 @@ def test_the_step_summary_is_appended(lab, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
     lab.gate()
     assert summary.read_text().startswith("earlier\n\n## pytest-jetson: FAILED")
+
+
+def test_a_record_of_another_build_is_not_resumed(lab):
+    lab.save().green()
+    lab.run("--jetson-resume", "--jetson-clocks").refused("--jetson-clocks was off")
+    lab.steer(commit="bbbbbbb")
+    lab.run("--jetson-resume").refused("engine was python, llama.cpp aaaaaaa")

@@ -109,3 +109,9 @@ def test_a_missing_board_or_a_broken_record_is_red_and_costs_nothing_else(cli, t
 def test_a_report_never_overwrites_a_record(cli, tmp_path):
     before = (path := record(tmp_path / "run.json", result())).read_text()
     assert cli("report", path, f"--output={path}").status == 2 and path.read_text() == before
+
+
+def test_no_evidence_is_not_a_pass():
+    red = result(found=[Finding("droop", "")])
+    skipped = Run((), "2", red.board, True, finished=(Cell(red.test, red.mode),))
+    assert merge([skipped]).failed and merge([Run((red,), "1"), skipped]).results == (red,)
