@@ -93,6 +93,8 @@ class Rounds:
     def speed_of(self, timings: Sequence[Timing]) -> float:
         for timing in timings:
             self.check_output(timing)
+        if token_s := [seconds for timing in timings for seconds in timing.token_s][: self.workload.n_gen]:
+            self._token_ms.append(tuple(float(f"{seconds * 1e3:.4g}") for seconds in token_s))
         return sum(timing.n_tokens for timing in timings) / sum(timing.seconds for timing in timings)
 
     def run(self, watch: Watch, keep_speed: bool = True) -> None:
@@ -104,7 +106,8 @@ class Rounds:
                 values = self._run_requests(watch, session, keep_speed)
             elif self.workload.n_prompt:
                 values = self._run_phase(watch, "prefill", session.prefill)
-            if self.workload.method == "measure" and self.workload.n_gen:
+            # Decode adds nothing to the memory that the warm-up took, so before turns it runs only for its energy.
+            if self.workload.method == "measure" and self.workload.n_gen and (keep_speed or watch.power):
                 values |= self._run_phase(watch, "decode", session.decode)
             self.add({name: value for name, value in values.items() if keep_speed or not name.endswith("_tok_s")})
 
@@ -166,8 +169,6 @@ class Rounds:
             timings = [step()]
             while lengthen and timings[-1].end_s - timings[0].start_s < SHORTEST_PHASE_S:
                 timings.append(step())
-        if timings[0].token_s:
-            self._token_ms.append(tuple(float(f"{seconds * 1e3:.4g}") for seconds in timings[0].token_s))
         return _with_energy(watch, phase, self.speed_of(timings), timings)
 
     def _run_requests(self, watch: Watch, session: Session, keep_speed: bool) -> dict[str, float]:

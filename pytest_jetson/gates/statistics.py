@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 # One-sided. It is this strict because the same rounds are looked at again each time one is added,
 # and because a shared machine's noise wanders, which makes neighbouring rounds agree too well.
 CONFIDENCE = 0.9995
-PAIRED_CONFIDENCE = 0.99  # Both sides of a pair wander together, so their ratio does not.
+PAIRED_CONFIDENCE = 0.98  # Both sides of a pair wander together, so their ratio does not.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def turns(lab):
 def test_equal_engines_take_turns_and_need_no_baseline(lab):
     ran = against(lab).green().says("took short turns")
     assert ran.results[0]["baseline"] == "live" and lab.baselines == []
-    assert len(turns(lab)) > 10 and lab.loads == 2 + 3 * 2
+    assert len(turns(lab)) > 8 and lab.loads == 2 + 3 * 2
 
 
 def test_a_slower_engine_is_red_and_a_faster_one_noted(lab):
@@ -54,16 +54,16 @@ def test_output_and_memory_are_compared(lab):
     against(lab).red("wrong-output", "memory-grew")
 
 
-@pytest.mark.parametrize("when", ["state.decodes == 1", "state.decodes > 2"])
+@pytest.mark.parametrize("when", ["at_prefill", "at_decode"])
 def test_a_crash_of_the_old_engine_is_no_regression(lab, when):
-    against(lab, at_decode=f"{when} and os.abort()").red("no-baseline").says("the old engine is no standard")
-    lab.steer(at_decode=f"{when} and os.abort()")
+    against(lab, **{when: "os.abort()"}).red("no-baseline").says("the old engine is no standard")
+    lab.steer(**{when: "os.abort()"})
     against(lab).red("engine-crashed")
 
 
 def test_an_old_engine_that_was_throttled_cannot_make_the_new_one_green(lab):
     lab.steer(at_load="sim.set_cooling('devfreq', 0)")
-    against(lab, at_decode="sim.set_cooling('devfreq', 1)").red("throttled").says("while the old engine ran")
+    against(lab, at_prefill="sim.set_cooling('devfreq', 1)").red("throttled").says("while the old engine ran")
 
 
 def test_requests(lab):

@@ -68,3 +68,16 @@ def test_a_real_but_harmless_shift_is_fine():
 def test_one_round_a_side_decides_nothing():
     (found,) = compare_rounds(measurement([20]), measurement([20]), Limits(), final=True, paired=False)
     assert (found.verdict, found.interval) == ("undecided", None)
+
+
+def test_pairs_of_whole_rounds_on_a_noisy_machine_are_rarely_wrong():
+    draw, seen = random.Random(1), Counter()
+    for speed in [1, 0.9] * 1000:
+        noise, old, new, verdict = rounds(draw, 0.12, 0.6), [], [], "undecided"
+        while len(new) < 3 or (verdict == "undecided" and len(new) < 10):
+            old.append(next(noise))
+            new.append(speed * next(noise))
+            (found,) = compare_rounds(measurement(old), measurement(new), Limits(), final=len(new) == 10, paired=True)
+            verdict = found.verdict
+        seen[speed, verdict] += 1
+    assert seen[1, "worse"] <= 50 and seen[0.9, "fine"] + seen[0.9, "better"] <= 50

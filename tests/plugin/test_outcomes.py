@@ -137,7 +137,7 @@ def test_saving_records_nothing_beside_a_regression(lab):
     lab.save()
     lab.test(MEASURE, f"{LOAD}.measure(8, 8)")
     lab.steer(decode=50)
-    lab.save().red("decode-slower")
+    lab.save().red("decode-slower", "no-baseline")
     assert len(lab.baselines) == 1
 
 
