@@ -99,7 +99,8 @@ class Case:
         if texts and own_failure:
             _fail([*texts, f"The test also failed by itself:\n{self._traceback(error)}"])
         if texts:
-            _fail(texts)
+            vars(self._item).pop("_excinfo", None)  # pytest would show a TestCase's own outcome in place of ours.
+            _fail([*texts, *filter(None, [text])])
         if self._stopped and not own_failure:
             waived = "; ".join(f"{f.code}: {f.message}" for f in self.results[-1].findings if f.waived)
             raise pytest.skip.Exception(f"not measured, and waived: {waived}", _use_item_location=True)

@@ -6,7 +6,7 @@ from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import format_bytes, format_figure, format_mhz
 
-SIMULATED = "Simulated board: speeds are this machine's CPU's, and every sensor value is made up."
+SIMULATED = "Simulated board: the speeds are an ordinary CPU's, and every sensor value is made up."
 
 
 def verdict(result: Result) -> str:

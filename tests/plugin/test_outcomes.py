@@ -168,3 +168,14 @@ def test_a_link_or_a_pipe_is_written_through_and_not_replaced(lab):
     with subprocess.Popen("cat pipe > page.html", shell=True):
         lab.save("--jetson-html=pipe").green()
     assert (lab.path / "run.json").is_symlink() and "PASSED" in (lab.path / "page.html").read_text()
+
+
+def test_a_testcase_that_skips_hides_no_finding(lab):
+    lab.suite(f"""
+        import unittest
+        class Test(unittest.TestCase):
+            @pytest.fixture(autouse=True)
+            def keep(self, load_gguf): self.load_gguf = load_gguf
+            def test_it(self): self.{MEASURE}; self.skipTest("later")
+    """)
+    lab.gate().red("no-baseline")

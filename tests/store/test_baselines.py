@@ -74,4 +74,4 @@ def test_files_of_format_1_open_whole(name, read):
 
 def test_a_baseline_of_format_1_is_still_found_where_it_was_written():
     path = Baselines(Path()).path(read_baseline(RELEASED / "baseline.json"))
-    assert path.as_posix() == "PATH_HERE"
+    assert path.as_posix() == "sim-orin-nano-super/25W/test_it.pp32-tg8.python.78baeb0d1b.json"
