@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pytest_jetson.gates.offline import ONE_FIGURE, lone_figure, offline_advice
 from pytest_jetson.gates.speed import compare
-from pytest_jetson.gates.statistics import Spread, pooled_difference
+from pytest_jetson.gates.statistics import SINGLE_LOOK_CONFIDENCE, Spread, pooled_difference
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding
@@ -65,7 +65,10 @@ def _judged(key: Key, old: list[Row] | None, new: list[Row] | None, limits: Limi
         before, after = (replace(side, environment=defaults | side.environment) for side in (before, after))
     (metric,) = after.samples
     single = min(len(old), len(new)) == 1
-    difference = pooled_difference(_spread(old, single), _spread(new, single), _LEAST_DEVIATION * single)
+    spreads = _spread(old, single), _spread(new, single)
+    difference = (
+        pooled_difference(*spreads, _LEAST_DEVIATION, SINGLE_LOOK_CONFIDENCE) if single else pooled_difference(*spreads)
+    )
     comparison = compare(metric, math.exp(Spread.of(before.samples[metric]).mean), difference, limits, final=True)
     found = list(_row_findings(old[0], new[0]))
     same_model = all(finding.code != "baseline-mismatch" for finding in found)

@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> int:
         text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
         # Logs without timestamps are taken to have tegrastats' default interval of a second.
         for second, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), "")):
-            if sample := parse_line(line, second):
+            if sample := parse_line(line.replace("\xa0", " "), second):
                 tally.add(sample)
                 total_bytes = total_bytes or sample.total_bytes or 0
                 is_thor = is_thor or "soc012@" in line

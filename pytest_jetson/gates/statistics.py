@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 # One-sided. It is this strict because the same rounds are looked at again each time one is added,
 # and because a shared machine's noise wanders, which makes neighbouring rounds agree too well.
 CONFIDENCE = 0.9995
+SINGLE_LOOK_CONFIDENCE = 0.99  # For the repetitions in a saved file, to which none can be added.
 PAIRED_CONFIDENCE = 0.98  # Both sides of a pair wander together, so their ratio does not.
 
 
@@ -37,11 +38,13 @@ def _margin(deviation: float, weight: float, degrees: int, confidence: float = C
     return float(stdtrit(degrees, confidence)) * deviation * math.sqrt(weight) if degrees > 0 else math.inf
 
 
-def pooled_difference(old: Spread, new: Spread, least_deviation: float = 0.0) -> Difference:
+def pooled_difference(
+    old: Spread, new: Spread, least_deviation: float = 0.0, confidence: float = CONFIDENCE
+) -> Difference:
     degrees = old.count + new.count - 2
     squares = (old.count - 1) * old.deviation**2 + (new.count - 1) * new.deviation**2
     deviation = max(math.sqrt(squares / max(degrees, 1)), least_deviation)
-    return Difference(new.mean - old.mean, _margin(deviation, 1 / old.count + 1 / new.count, degrees))
+    return Difference(new.mean - old.mean, _margin(deviation, 1 / old.count + 1 / new.count, degrees, confidence))
 
 
 def paired_difference(old: Sequence[float], new: Sequence[float]) -> Difference:

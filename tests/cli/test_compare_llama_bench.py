@@ -113,6 +113,7 @@ def test_bad_input_is_129(compare, cli):
         ("jp6.2.1-maxn-run1", "jp6.2.1-30w-unlocked", 1, {"decode-slower", "prefill-slower"}),
         ("jp6.2.1-30w-unlocked", "jp6.2.1-maxn-run1", 0, {"faster"}),
         ("3b-gpu", "3b-cpu", 1, {"decode-slower", "prefill-slower", "cpu-fallback"}),
+        ("3b-gpu", "3b-gpu", 0, set()),
         ("3b-cpu", "3b-gpu", 0, {"faster"}),
         ("qwen3moe30b", "qwen3moe30b-patched", 0, set()),
     ],
