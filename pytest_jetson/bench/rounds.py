@@ -15,7 +15,7 @@ from pytest_jetson.bench.subject import Bench, Subject
 from pytest_jetson.bench.watch import Watch
 from pytest_jetson.board.tally import Tally
 from pytest_jetson.engines.child import Failed
-from pytest_jetson.engines.protocol import Session, Supervision
+from pytest_jetson.engines.protocol import Session, Supervision, TurnSession
 from pytest_jetson.gates.placement import offload_finding
 from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
 from pytest_jetson.records.findings import Finding, Refused
@@ -98,9 +98,9 @@ class Rounds:
         return sum(timing.n_tokens for timing in timings) / sum(timing.seconds for timing in timings)
 
     def run(self, watch: Watch, keep_speed: bool = True) -> None:
-        """One fresh process, alone on the board."""
+        """One fresh process, alone on the board. Where turns will give the speed, this round's is not kept."""
         self.count += 1
-        with self.solo(watch, in_turns=not keep_speed) as session:
+        with self.solo(watch, keep_speed) as session:
             values = {}
             if self.workload.method == "request":
                 values = self._run_requests(watch, session, keep_speed)
@@ -111,21 +111,14 @@ class Rounds:
                 values |= self._run_phase(watch, "decode", session.decode)
             self.add({name: value for name, value in values.items() if keep_speed or not name.endswith("_tok_s")})
 
-    def warm_up(self, watch: Watch, session: Session, in_turns: bool) -> None:
-        # One whole micro-batch touches every buffer and kernel that the prompt will. A CPU has no kernels
-        # to load, and its page faults cost both sides of a pair the same percent.
-        brief = in_turns and not self.subject.settings.offloads
-        with watch.phase("warm-up"):
-            session.warm_up(min(self.workload.n_prompt, self.subject.settings.n_ubatch, 32 if brief else 2**31))
-
     @contextmanager
-    def solo(self, watch: Watch, in_turns: bool = False) -> Iterator[Session]:
+    def solo(self, watch: Watch, keep_speed: bool = True) -> Iterator[Session]:
         """A warm engine whose memory is judged, and whose output is checked the first time."""
         self.note(wait_until_idle(lambda: watch.sample().gpu_load))
         first = self._load is None
         try:
-            with watch.recording(self.tally), self.session(watch) as session:
-                self.warm_up(watch, session, in_turns)
+            with watch.recording(self.tally), self._session(watch, in_turns=False) as session:
+                self._warm_up(watch, session, self.workload.n_prompt, brief=not keep_speed)
                 yield session
                 if first:
                     self._fingerprint = session.fingerprint()
@@ -133,6 +126,21 @@ class Rounds:
         finally:
             if (lowest := watch.lowest_available_bytes) is not None:
                 self.add({"headroom_mib": (lowest - self._uncounted_bytes()) / MIB})
+
+    @contextmanager
+    def paired(self, watch: Watch, prefills: bool) -> Iterator[TurnSession]:
+        """A warm engine that will take turns with another."""
+        with self._session(watch, in_turns=True) as session:
+            assert isinstance(session, TurnSession)
+            self._warm_up(watch, session, self.workload.n_prompt if prefills else 0, brief=True)
+            yield session
+
+    def _warm_up(self, watch: Watch, session: Session, n_prompt: int, brief: bool) -> None:
+        # One whole micro-batch touches every buffer and kernel that the prompt will. A CPU has no kernels
+        # to load, and its page faults cost both sides of a pair the same percent.
+        settings = self.subject.settings
+        with watch.phase("warm-up"):
+            session.warm_up(min(n_prompt, settings.n_ubatch, 32 if brief and not settings.offloads else n_prompt))
 
     def _uncounted_bytes(self) -> int:
         """What the kernel counts as available, although the model needs it."""
@@ -144,12 +152,12 @@ class Rounds:
         return load.mapped_bytes + (max(fit.budget.kv_bytes - (load.kv_bytes or 0), 0) if fit and smaller else 0)
 
     @contextmanager
-    def session(self, watch: Watch) -> Iterator[Session]:
+    def _session(self, watch: Watch, in_turns: bool) -> Iterator[Session]:
         subject = self.subject
         supervision = Supervision(self.bench.limits.stall_timeout, lambda: self._tick(watch))
         try:
             with watch.phase("load"):
-                session = subject.engine.start(subject.job(self.workload), supervision)
+                session = subject.engine.start(replace(subject.job(self.workload), in_turns=in_turns), supervision)
         except Failed as failure:
             raise Refused(self._explained(failure, watch)) from None
         with closing(session):

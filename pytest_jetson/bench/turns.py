@@ -1,7 +1,8 @@
 """Two live engines take short turns, so that whatever slows the machine slows both alike."""
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+import random
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from pytest_jetson.records.evidence import Request, Timing
@@ -17,24 +18,31 @@ class Side(NamedTuple):
     request: Callable[[], Request]
 
 
-def _order(turn: int) -> tuple[int, int]:
-    """AB, BA, AB: a steady drift then favours neither side."""
-    return (1, 0) if turn % 2 else (0, 1)
+def _orders(index: int) -> Iterator[tuple[int, int]]:
+    """Who goes first in each turn of the pair with this index: ABBA or BAAB, by lot.
+
+    Either cancels a steady drift. A fixed order would let something that wakes at a fixed period, such as
+    our own sampler, fall on the same side every time.
+    """
+    draw = random.Random(index).random
+    while True:
+        yield from ((0, 1), (1, 0)) if draw() < 0.5 else ((1, 0), (0, 1))
 
 
-def prefill_turns(pair: Sequence[Side]) -> tuple[list[Timing], list[Timing]]:
+def prefill_turns(pair: Sequence[Side], index: int) -> tuple[list[Timing], list[Timing]]:
     timings: tuple[list[Timing], list[Timing]] = [], []
+    orders = _orders(index)
     while not all(timings):
-        for side, done in zip(pair, timings, strict=True):
-            if not done and (timing := side.prefill_turn()):
-                done.append(timing)
+        for side in next(orders):
+            if not timings[side] and (timing := pair[side].prefill_turn()):
+                timings[side].append(timing)
     return timings
 
 
-def request_turns(pair: Sequence[Side], count: int) -> tuple[list[Request], list[Request]]:
+def request_turns(pair: Sequence[Side], count: int, index: int) -> tuple[list[Request], list[Request]]:
     requests: tuple[list[Request], list[Request]] = [], []
-    for turn in range(count):
-        for side in _order(turn):
+    for order in islice(_orders(index), count):
+        for side in order:
             requests[side].append(pair[side].request())
     return requests
 
@@ -42,12 +50,12 @@ def request_turns(pair: Sequence[Side], count: int) -> tuple[list[Request], list
 def decode_turns(pair: Sequence[Side], n_gen: int, index: int) -> tuple[list[Timing], list[Timing]]:
     """Each side's turns, less each turn's first token, which pays for the change of process.
 
-    The turns start elsewhere for each `index` of a pair, so that no position is always left out.
+    The turns start elsewhere for each pair, so that no position is always left out.
     """
     timings: tuple[list[Timing], list[Timing]] = [], []
     edges = sorted({0, *range(2 * index % _TURN_TOKENS, n_gen, _TURN_TOKENS), n_gen})
-    for turn, (first, end) in enumerate(pairwise(edges)):
-        for side in _order(turn):
+    for (first, end), order in zip(pairwise(edges), _orders(index), strict=False):
+        for side in order:
             timing = pair[side].decode_turn(first, end - first)
             kept = timing.token_s[1:] or timing.token_s
             timings[side].append(Timing(len(kept), sum(kept), timing.start_s, timing.end_s, kept, timing.finite))

@@ -9,7 +9,6 @@ from pytest_jetson.bench.rounds import Rounds
 from pytest_jetson.bench.station import wait_until_idle
 from pytest_jetson.bench.turns import Side, decode_turns, prefill_turns, request_turns
 from pytest_jetson.bench.watch import Watch
-from pytest_jetson.engines.protocol import TurnSession
 from pytest_jetson.gates.speed import GATED
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.findings import Finding, Refused
@@ -68,19 +67,18 @@ def _run_in_turns(
 ) -> None:
     """One fresh pair of processes, which gives one sample a side."""
     workload = new.workload
+    prefills = workload.method == "request" or "prefill_tok_s" in wanted
     new.note(wait_until_idle(lambda: watch.sample().gpu_load))
     with watch.recording(new.tally, judge_memory=False), ExitStack() as stack:
         pair = []
         for rounds in sides:
             with _blaming(rounds is old):
-                session = stack.enter_context(rounds.session(watch))
-                rounds.warm_up(watch, session, in_turns=True)
-            assert isinstance(session, TurnSession)
+                session = stack.enter_context(rounds.paired(watch, prefills))
             blamed = _blaming(rounds is old)
             pair.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
         if workload.method == "request":
             with watch.phase("request"):
-                for rounds, requests in zip(sides, request_turns(pair, workload.repetitions), strict=True):
+                for rounds, requests in zip(sides, request_turns(pair, workload.repetitions, index), strict=True):
                     rounds.add_requests(requests)
                     for request in requests:
                         rounds.check_output(request)
@@ -88,7 +86,7 @@ def _run_in_turns(
         for phase, count in {"prefill": workload.n_prompt, "decode": workload.n_gen}.items():
             if count and f"{phase}_tok_s" in wanted:
                 with watch.phase(phase):
-                    turns = prefill_turns(pair) if phase == "prefill" else decode_turns(pair, count, index)
+                    turns = prefill_turns(pair, index) if phase == "prefill" else decode_turns(pair, count, index)
                 for rounds, timings in zip(sides, turns, strict=True):
                     rounds.add({f"{phase}_tok_s": rounds.speed_of(timings)})
 

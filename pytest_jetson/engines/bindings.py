@@ -47,7 +47,8 @@ class Bindings:
             return None  # The real load fails in the same way, and is the one to explain it.
 
     def start(self, job: Job, supervision: Supervision) -> "BindingsSession":
-        with self._spawn(supervision).closed_on_error() as child:
+        env = _with_huge_pages() if job.in_turns and not job.settings.offloads else None
+        with self._spawn(supervision, env).closed_on_error() as child:
             return BindingsSession(child, job)
 
     @cached_property
@@ -55,8 +56,8 @@ class Bindings:
         with closing(self._spawn(Supervision(120))) as child:
             return _ask(child, LOADING, do="identify")
 
-    def _spawn(self, supervision: Supervision) -> Child:
-        return Child([self._interpreter, worker.__file__], supervision)
+    def _spawn(self, supervision: Supervision, env: dict[str, str] | None = None) -> Child:
+        return Child([self._interpreter, worker.__file__], supervision, env)
 
 
 class BindingsSession:
@@ -82,9 +83,8 @@ class BindingsSession:
 
     def prefill_turn(self) -> Timing | None:
         counts = {"count": self._workload.n_prompt, "depth": self._workload.n_depth}
-        answer = _ask(
-            self._child, "prefill", do="prefill_in_turns", **counts
-        )  # A paused worker takes any line for "go on".
+        # A paused worker takes any line for "go on".
+        answer = _ask(self._child, "prefill", do="prefill_in_turns", **counts)
         return None if "paused" in answer else Timing(**answer)
 
     def decode_turn(self, first: int, count: int) -> Timing:
@@ -106,6 +106,15 @@ class BindingsSession:
 
     def close(self) -> None:
         self._child.close()
+
+
+def _with_huge_pages() -> dict[str, str]:
+    """Our environment, asking malloc for huge pages. Of two values for a tunable, the user's later one wins.
+
+    On a CPU, a process that draws scattered small pages runs a percent or two slower for all its life.
+    """
+    tunables = filter(None, ["glibc.malloc.hugetlb=1", os.environ.get("GLIBC_TUNABLES")])
+    return {**os.environ, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
 def _load(child: Child, job: Job, dry_run: bool) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class Job:
     settings: Settings
     n_threads: int
     workload: Workload
+    in_turns: bool = False  # with another engine, so that only the ratio of their speeds counts
 
     @property
     def n_gpu_layers(self) -> int:

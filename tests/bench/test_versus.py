@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pytest
 
-from tests.support.lab import LOAD
+from tests.support.lab import LOAD, MEASURE, ON_GPU
 
 
 def against(lab, **old):
@@ -70,3 +70,23 @@ def test_requests(lab):
     lab.test(f"{LOAD}.request(16, 8, n_requests=3)")
     lab.steer(sampling_s=0.005)
     against(lab).red("latency-higher")
+
+
+def test_later_pairs_spend_nothing_on_a_phase_that_is_decided(lab):
+    lab.steer(paces=[1, 0.9, 1.1], at_prefill="open('prefills', 'a').write('.')")
+    ran = lab.run(f"--jetson-against={lab.steer('old')}", "--jetson-rounds=3..5", "--jetson-prefill-tolerance=50%")
+    samples = ran.red("inconclusive").says("decode after 5 rounds").results[0]["measurement"]["samples"]
+    assert (len(samples["prefill_tok_s"]), len(samples["decode_tok_s"])) == (3, 5)
+    assert len((lab.path / "prefills").read_text()) == 2 + 3  # The solo round's two, and each pair's warm-up.
+
+
+@pytest.mark.parametrize(
+    ("layers", "in_turns"), [(0, "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=4096"), (99, "glibc.malloc.top_pad=4096")]
+)
+def test_only_turns_on_a_cpu_ask_for_huge_pages(lab, monkeypatch, layers, in_turns):
+    monkeypatch.setenv("GLIBC_TUNABLES", own := "glibc.malloc.top_pad=4096")
+    lab.test(MEASURE.replace("n_ctx=256", f"n_ctx=256, n_gpu_layers={layers}"))
+    plan = {"at_load": "print(os.environ['GLIBC_TUNABLES'], file=open('seen', 'a'))", "log": ON_GPU * bool(layers)}
+    lab.steer(**plan)
+    against(lab, **plan).green()
+    assert (lab.path / "seen").read_text().split() == [own] * 2 + [in_turns] * 6
