@@ -168,7 +168,7 @@ class Rounds:
             try:
                 yield session
             finally:
-                self._environment |= session.environment  # llama-bench names its build only with a result.
+                self._environment |= session.environment  # llama-bench names its backends only with a result.
 
     def _run_phase(self, watch: Watch, phase: str, step: Callable[[], Timing]) -> dict[str, float]:
         # Repeats make one steady stretch for the power sensor, unless the cache is refilled between them.

@@ -65,7 +65,7 @@ class Subject:
         return ModelInfo(model.name, model.sha256, read_bytes, active_parameters(model.header, model.layout))
 
     def build(self) -> dict[str, str]:
-        with suppress(Refused):  # An engine that cannot start says so in its first round.
+        with suppress(Refused, JetsonError):  # An engine that cannot start says so in its first round.
             return self.engine.identify()
         return {}
 

@@ -25,6 +25,12 @@ class Program:
             said = "; ".join(cause_lines(self.help, 2))
             raise JetsonError(f"{self.path} is no working {self._kind}. Asked for --help, it said: {said}")
 
+    def build(self, commit_pattern: str, *flags: str) -> dict[str, str]:
+        """The commit that the program names when it is run with these flags."""
+        self.verify()
+        commit = re.search(commit_pattern, output_of([self.path, *flags]), re.M)
+        return {"llama.cpp": commit[1]} if commit else {}
+
     def usage(self, flag: str) -> str:
         """The help line of a flag, or nothing if this build lacks it."""
         match = re.search(rf"^ *(?:-[\w-]+,? +)*{re.escape(flag)}(?![\w-]).*", self.help, re.M)

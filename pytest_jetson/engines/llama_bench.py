@@ -3,6 +3,7 @@
 import json
 import re
 from collections import deque
+from functools import cached_property
 from typing import Any
 
 from pytest_jetson.engines.child import Child, Line
@@ -26,8 +27,12 @@ class LlamaBench:
         self._program = Program(path, self.kind, "--repetitions")
 
     def identify(self) -> dict[str, str]:
-        self._program.verify()
-        return {}  # Most builds name their commit only in a result.
+        return self._build
+
+    @cached_property
+    def _build(self) -> dict[str, str]:
+        # Most builds have no --version. With nothing to measure, no model is loaded, and the table's footer names it.
+        return self._program.build(r"^build: (\S+) \(", "-p", "0", "-n", "0", "-o", "md")
 
     def check(self, job: Job) -> None:
         self._program.verify()

@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from itertools import pairwise
 from typing import Any
 
-from pytest_jetson.engines.child import Child, Line, output_of
+from pytest_jetson.engines.child import Child, Line
 from pytest_jetson.engines.flags import Program, clean_environment
 from pytest_jetson.engines.log import enabled_features, read_load, read_settings
 from pytest_jetson.engines.protocol import (
@@ -47,9 +47,7 @@ class LlamaServer:
 
     @cached_property
     def _build(self) -> dict[str, str]:
-        self._program.verify()
-        commit = re.search(r"version: .*?\b([0-9a-f]{7,40})\)", output_of([self._program.path, "--version"]))
-        return {"llama.cpp": commit[1]} if commit else {}
+        return self._program.build(r"version: .*?\b([0-9a-f]{7,40})\)", "--version")
 
     def check(self, job: Job) -> None:
         self._program.verify()

@@ -86,6 +86,17 @@ def test_a_failed_load_is_explained_from_the_log(lab, spec, tiny, kind):
     lab.gate(f"--jetson-engine={spec(kind, 'b9222')}").red("load-failed").says("unknown architecture 'guana'")
 
 
+@pytest.mark.parametrize("kind", ["llama-bench", "llama-server"])
+def test_a_build_swapped_in_place_is_not_resumed(lab, tools, kind):
+    (link := lab.path / kind).symlink_to(tools("b6191", kind))
+    options = f"--jetson-engine={kind}:{link}", "--jetson-save", "--jetson-resume"
+    lab.gate(*options).green().says(f"engine {kind}, llama.cpp {COMMITS['b6191']}")
+    assert lab.gate(*options).says("1 deselected").status == 0
+    link.unlink()
+    link.symlink_to(tools("b9222", kind))
+    lab.gate(*options).refused(f"engine was {kind}, llama.cpp {COMMITS['b6191']}")
+
+
 def test_other_builds_and_settings_predict_the_same(spec, tiny):
     def fingerprint(engine, **settings):
         job = Job(tiny.path, tiny.layout.n_vocab, Settings(256, 0, **settings), 1, Workload("measure", 8, 8))
