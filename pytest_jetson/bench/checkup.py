@@ -15,6 +15,7 @@ from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.memory import card_swap_findings
 from pytest_jetson.gates.placement import REBUILD_BINDINGS
+from pytest_jetson.paths import nearest_existing
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding, Refused
 from pytest_jetson.records.limits import Limits
@@ -107,7 +108,7 @@ def check_control(board: Board, wanted: list[Mode], lock_clocks: bool) -> Iterat
             fix = f"run `sudo visudo -f /etc/sudoers.d/pytest-jetson` and add:\n{lines}"
             yield Check(status, program, "sudo does not allow it without a password", fix)
     folder = Journal(root).path.parent
-    if not os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+    if not os.access(nearest_existing(folder), os.W_OK):
         yield Check(
             FAIL if switches or lock_clocks else WARN, "journal", f"{folder} cannot be written", "make it writable"
         )

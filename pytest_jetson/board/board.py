@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from pytest_jetson.board import host
-from pytest_jetson.board.conf import Mode, find_mode, parse_modes, parse_query, parse_status
+from pytest_jetson.board.conf import Mode, find_mode, means_all, parse_modes, parse_query, parse_status
 from pytest_jetson.board.identity import CONTAINER_REMEDY, half_done_upgrade, identify
 from pytest_jetson.board.modules import UNIDENTIFIED, bandwidth_gb_s
 from pytest_jetson.board.root import Root
@@ -59,7 +59,7 @@ class Board:
         """Names or ids with commas between, or `all` that need no reboot."""
         if not self.modes:
             return ()  # Inspection then says what cannot be read.
-        if text.strip().lower() == "all":
+        if means_all(text):
             return tuple(mode for mode in self.modes if not self.needs_reboot(mode))
         return tuple(dict.fromkeys(find_mode(self.modes, name) for name in text.split(",")))
 

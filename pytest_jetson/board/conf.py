@@ -73,6 +73,10 @@ def _integer(text: str) -> int | None:
     return int(text, 16) if re.fullmatch(r"0x[0-9a-fA-F]{1,16}", text) else None
 
 
+def means_all(text: str) -> bool:
+    return text.strip().lower() == "all"
+
+
 def find_mode(modes: tuple[Mode, ...], wanted: str) -> Mode:
     by_id = [mode for mode in modes if str(mode.id) == wanted.strip()]
     found = by_id or [mode for mode in modes if mode_key(mode.name) == mode_key(wanted)]

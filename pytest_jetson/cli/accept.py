@@ -10,10 +10,9 @@ from pathlib import Path
 
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.verdict import blockers, old_and_new
-from pytest_jetson.records.results import Measurement, Result
+from pytest_jetson.records.results import Measurement, Result, cell_key
 from pytest_jetson.records.units import counted
 from pytest_jetson.report import words
-from pytest_jetson.report.merge import cell_key
 from pytest_jetson.store.baselines import Baselines, require_writable
 from pytest_jetson.store.runs import read_run
 

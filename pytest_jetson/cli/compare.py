@@ -14,11 +14,11 @@ from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.gates.offline import CANNOT_TELL, FINE, REGRESSION, compare_results, exit_status
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.limits import LIMITS, Limits
-from pytest_jetson.records.results import Result, Run
+from pytest_jetson.records.results import Result, Run, series_key
 from pytest_jetson.records.units import counted
 from pytest_jetson.report import words
 from pytest_jetson.report.failure import explain
-from pytest_jetson.report.merge import merge, series_key
+from pytest_jetson.report.merge import merge
 from pytest_jetson.report.terminal import summary
 from pytest_jetson.store.baselines import Baselines, read_baseline
 from pytest_jetson.store.codec import FORMAT, read_bytes, to_plain
@@ -45,8 +45,9 @@ def run(arguments: Namespace) -> int:
         results = compare_rows(old, new, limits)
     elif isinstance(old, Run) and isinstance(new, Run):
         results = compare_results(old.results, merge([new]).results, typed_limits(arguments))
-        if results and (left := set(map(series_key, old.results)) - set(map(series_key, new.results))):
-            notes.append(f"{counted(len(left), 'result')} of OLD had no counterpart in NEW")
+        measured = set(map(series_key, new.results))
+        if results and (left := tuple(result for result in old.results if series_key(result) not in measured)):
+            notes.append(f"{counted(len(left), 'result')} of OLD had no counterpart in NEW: {_contents(Run(left))}")
     else:
         notes.append("llama-bench's own output can be compared only with more of the same")
     if not results:

@@ -7,10 +7,9 @@ from dataclasses import replace
 from pytest_jetson.gates.speed import GATED, compare, comparison_findings
 from pytest_jetson.gates.statistics import Spread, pooled_difference
 from pytest_jetson.gates.verdict import blockers, judge
-from pytest_jetson.records.board import mode_key
 from pytest_jetson.records.findings import SETTLED_BY_UPDATE, Finding, apply_waivers
 from pytest_jetson.records.limits import Limits
-from pytest_jetson.records.results import Result
+from pytest_jetson.records.results import Result, cell_key, series_key
 
 FINE, REGRESSION, CANNOT_TELL = 0, 1, 125
 ONE_FIGURE = "only one figure a side, so a noise of 1% is assumed"
@@ -35,20 +34,12 @@ def exit_status(results: Sequence[Result]) -> int:
 
 def compare_results(old: Sequence[Result], new: Sequence[Result], overrides: Mapping[str, str]) -> list[Result]:
     """Empty if the two have no test in common."""
-    if not {_cell(result) for result in old} & {_cell(result) for result in new}:
+    if set(map(cell_key, old)).isdisjoint(map(cell_key, new)):
         return []
-    before = {_key(result): result for result in old}
-    judged = [_rejudged(before.get(_key(result)), result, overrides) for result in new]
-    compared = any(_key(result) in before or not result.name for result in new)
+    before = {series_key(result): result for result in old}
+    judged = [_rejudged(before.get(series_key(result)), result, overrides) for result in new]
+    compared = any(series_key(result) in before or not result.name for result in new)
     return judged if compared else []
-
-
-def _cell(result: Result) -> tuple[object, ...]:
-    return result.board, result.simulated, mode_key(result.mode), result.test
-
-
-def _key(result: Result) -> tuple[object, ...]:
-    return (*_cell(result), result.name, result.engine, bool(result.measurement and result.measurement.board.locked))
 
 
 def _rejudged(old: Result | None, new: Result, overrides: Mapping[str, str]) -> Result:

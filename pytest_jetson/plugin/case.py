@@ -13,7 +13,7 @@ from pytest_jetson.gates.causes import changed_and_same
 from pytest_jetson.plugin import is_calling
 from pytest_jetson.plugin.choices import Choices
 from pytest_jetson.records.findings import Finding, apply_waivers
-from pytest_jetson.records.results import Result
+from pytest_jetson.records.results import Cell, Result
 from pytest_jetson.report.failure import explain
 
 
@@ -89,7 +89,7 @@ class Case:
             self.results.append(replace(self._blank(), findings=tuple(self._waived)))
         own_failure = error is not None and not isinstance(error, _Stopped | pytest.skip.Exception)
         if text := describe(error) if own_failure else self.contained_failure or self._unittest_failure():
-            self.results = [replace(result, error=text) for result in self.results or [self._blank()]]
+            self.results = with_error(self.results or [self._blank()], text)
         self.results = self.keeper.settle(self.results)
         if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
             return
@@ -118,11 +118,19 @@ class Case:
         return str(self._item._repr_failure_py(pytest.ExceptionInfo.from_exception(error), style="short"))
 
     def _blank(self) -> Result:
-        state = self.bench.state
-        remarks = tuple(self.bench.board.warnings())
-        return Result(
-            self.bench.test, "", self.choices.engine.kind, state.name, state.mode, state.simulated, remarks=remarks
-        )
+        return unmeasured(self.choices, Cell(self.bench.test, self.bench.state.mode))
+
+
+def unmeasured(choices: Choices, cell: Cell) -> Result:
+    """The result of a test that never got to measure."""
+    board = choices.board
+    remarks = tuple(board.warnings())
+    return Result(cell.test, "", choices.engine.kind, board.name, cell.mode, board.identity.simulated, remarks=remarks)
+
+
+def with_error(results: list[Result], error: str) -> list[Result]:
+    """An earlier error stands."""
+    return [replace(result, error=result.error or error) for result in results]
 
 
 def describe(error: BaseException | None) -> str:

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_jetson.atomic import is_stream
 from pytest_jetson.board.board import Board
-from pytest_jetson.board.conf import Mode
+from pytest_jetson.board.conf import Mode, means_all
 from pytest_jetson.board.root import Root, chosen_root
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.engines.protocol import Engine
@@ -32,7 +32,7 @@ class Choices:
     board: Board
     modes: tuple[Mode, ...]  # empty for the mode that the board is in
     mode_given: bool
-    is_sweep: bool
+    all_modes: bool
     lock_clocks: bool
     save: bool
     update: bool
@@ -43,6 +43,10 @@ class Choices:
     json: Path | None
     html: Path | None
     limits: dict[str, str]  # those set by ini keys and options, as typed
+
+    @property
+    def is_sweep(self) -> bool:
+        return len(self.modes) > 1 or self.all_modes
 
 
 def read_choices(config: pytest.Config) -> Choices:
@@ -66,7 +70,7 @@ def read_choices(config: pytest.Config) -> Choices:
         board=board,
         modes=modes,
         mode_given=option.jetson_mode is not None,
-        is_sweep=len(modes) > 1 or bool(modes and option.jetson_mode.strip().lower() == "all"),
+        all_modes=bool(modes) and means_all(option.jetson_mode),
         lock_clocks=bool(option.jetson_clocks),
         save=bool(option.jetson_save),
         update=bool(option.jetson_update),

@@ -11,7 +11,7 @@ from pytest_jetson.records.units import format_mhz
 from pytest_jetson.report import words
 
 
-def header(choices: Choices, all_modes: bool) -> Iterator[str]:
+def header(choices: Choices) -> Iterator[str]:
     board = choices.board
     parts = [f"{board.name} (simulated)" if board.identity.simulated else board.name, words.build(board.environment())]
     if modes := choices.modes or [*filter(None, [board.current_mode()])]:
@@ -20,7 +20,7 @@ def header(choices: Choices, all_modes: bool) -> Iterator[str]:
     yield f"engine {described(choices.engine)}"
     if choices.against:
         yield f"against {described(choices.against)}"
-    if all_modes and (left_out := [mode.name for mode in board.modes if mode not in choices.modes]):
+    if choices.all_modes and (left_out := [mode.name for mode in board.modes if mode not in choices.modes]):
         yield f"left out, as switching takes a reboot: {', '.join(left_out)}"
     yield from (f"warning: {warning}" for warning in board.warnings())
 

@@ -14,7 +14,7 @@ from pytest_jetson.bench.subject import Bench
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.plugin import CASE, benchmark, closing, is_calling, signals
-from pytest_jetson.plugin.case import Case, describe
+from pytest_jetson.plugin.case import Case, describe, unmeasured, with_error
 from pytest_jetson.plugin.choices import Choices, read_choices
 from pytest_jetson.plugin.header import header, mode_line
 from pytest_jetson.plugin.ledger import Ledger
@@ -95,8 +95,7 @@ class JetsonRun:
             self._ledger.write()
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        all_modes = (self._config.option.jetson_mode or "").strip().lower() == "all"
-        return [f"jetson: {line}" for line in header(self.choices, all_modes)] if self._runs_tests else []
+        return [f"jetson: {line}" for line in header(self.choices)] if self._runs_tests else []
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """After pytest has applied skip marks, and before it sets up any fixture."""
@@ -163,11 +162,10 @@ class JetsonRun:
         return report
 
     def _close(self, item: pytest.Item) -> list[Result]:
-        cell, case, board = item.stash[_CELL], item.stash.get(CASE, None), self.choices.board
+        cell, case = item.stash[_CELL], item.stash.get(CASE, None)
         results = case.results if case else []
         if error := item.stash.get(_ERROR, ""):
-            blank = Result(cell.test, "", self.choices.engine.kind, board.name, cell.mode, board.identity.simulated)
-            results = [replace(result, error=result.error or error) for result in results or [blank]]
+            results = with_error(results or [unmeasured(self.choices, cell)], error)
         if case:
             self._unwritten += case.keeper.unwritten
             del item.stash[CASE]  # A plugin that reruns the test starts it afresh.

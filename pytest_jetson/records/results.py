@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
-from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.board import BoardState, mode_key
 from pytest_jetson.records.evidence import Budget, Load, Prediction
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.settings import Settings, Workload
@@ -117,6 +117,17 @@ class Result:
     def __repr__(self) -> str:
         # pytest prints this when a user's own assertion fails, and the full record runs to pages.
         return f"<Result {self.name}>"
+
+
+def cell_key(result: Result) -> tuple[str, str, str]:
+    """Equal for the results of one test, in one mode, on one board."""
+    return result.board_title, mode_key(result.mode), result.test
+
+
+def series_key(result: Result) -> tuple[object, ...]:
+    """Equal for the same measurement on different days."""
+    locked = bool(result.measurement and result.measurement.board.locked)
+    return (*cell_key(result), result.name, result.engine, locked)
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any
 
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.speed import GATED
-from pytest_jetson.records.results import Result
+from pytest_jetson.records.results import Result, series_key
 from pytest_jetson.records.units import format_bytes, format_figure, format_percent
 from pytest_jetson.report import charts, words
 from pytest_jetson.report.failure import context
 from pytest_jetson.report.fleet import fleet
 from pytest_jetson.report.markdown import headline
-from pytest_jetson.report.merge import Merged, series_key
+from pytest_jetson.report.merge import Merged
 from pytest_jetson.report.sweep import mode_order, sweep_series
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_jetson.records.board import mode_key
-from pytest_jetson.records.results import Result, Run
+from pytest_jetson.records.results import Result, Run, cell_key, series_key
 
 NOT_RUN = "not run: the run ended before it"
 
@@ -24,16 +23,6 @@ class Merged:
     def superseded(self) -> list[Result]:
         current = set(map(id, self.results))
         return [result for result in self.history if id(result) not in current]
-
-
-def series_key(result: Result) -> tuple[object, ...]:
-    """Equal for the same measurement on different days."""
-    locked = bool(result.measurement and result.measurement.board.locked)
-    return (*cell_key(result), result.name, result.engine, locked)
-
-
-def cell_key(result: Result) -> tuple[str, str, str]:
-    return result.board_title, mode_key(result.mode), result.test
 
 
 def merge(runs: Iterable[Run], expected: Sequence[str] = (), problems: Sequence[str] = ()) -> Merged:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pytest_jetson.atomic import write_text
 from pytest_jetson.errors import JetsonError, naming
+from pytest_jetson.paths import nearest_existing
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, readable_json, to_plain
@@ -89,9 +90,8 @@ class Baselines:
 
 def require_writable(folder: Path, what: str) -> None:
     """Fail before minutes of measuring, and leave nothing behind."""
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
-        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
+        with tempfile.TemporaryFile(dir=nearest_existing(folder), buffering=0) as probe:
             probe.write(bytes(8192))
     except OSError as error:
         raise JetsonError(f"cannot write {what} in {folder}: {error.strerror}") from None

@@ -67,7 +67,8 @@ def test_a_disturbance_in_step_with_the_turns_favours_neither_side(phase, period
     def pace(now):
         return 1.25 if (now + 0.001) % period_s < 0.06 else 1
 
-    assert abs(fmean(log_ratio(phase, pace, index) for index in range(30))) < 0.025
+    # Every third pair starts its decode turns at the same token.
+    assert abs(fmean(log_ratio(phase, pace, index) for index in range(0, 90, 3))) < 0.025
 
 
 def test_each_side_decodes_every_position_and_each_is_counted_in_some_pair():

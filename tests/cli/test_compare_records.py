@@ -65,6 +65,12 @@ def test_an_interrupted_or_unmeasured_run_is_never_fine(cli, tmp_path):
         assert cli("compare", old, record(new, blank)).status == status
 
 
+def test_a_test_that_new_did_not_select_is_named(cli, tmp_path):
+    old = record(tmp_path / "old.json", result(), result(test="test_left_out"))
+    said = cli("compare", old, record(tmp_path / "new.json", result()))
+    assert said.status == 0 and "1 result of OLD had no counterpart in NEW: test_left_out" in said.out
+
+
 def test_a_record_with_only_the_fixed_keys(cli, tmp_path):
     for name, tok_s in ("old", 20), ("new", 17):
         fields = {"test": "t", "name": "n", "engine": "python", "board": "b", "mode": "m", "simulated": True}
