@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pytest_jetson.gates.offline import ONE_FIGURE, lone_figure, offline_advice
 from pytest_jetson.gates.speed import compare
-from pytest_jetson.gates.statistics import SINGLE_LOOK_CONFIDENCE, Spread, pooled_difference
+from pytest_jetson.gates.statistics import CONFIDENCE, SINGLE_LOOK_CONFIDENCE, Spread, pooled_difference
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding
@@ -66,9 +66,9 @@ def _judged(key: Key, old: list[Row] | None, new: list[Row] | None, limits: Limi
     (metric,) = after.samples
     single = min(len(old), len(new)) == 1
     spreads = _spread(old, single), _spread(new, single)
-    difference = (
-        pooled_difference(*spreads, _LEAST_DEVIATION, SINGLE_LOOK_CONFIDENCE) if single else pooled_difference(*spreads)
-    )
+    # The usual confidence would make two runs' interval thirty deviations wide, and so decide less than one run.
+    confidence = SINGLE_LOOK_CONFIDENCE if min(len(old), len(new)) <= 2 else CONFIDENCE
+    difference = pooled_difference(*spreads, _LEAST_DEVIATION if single else 0, confidence)
     comparison = compare(metric, math.exp(Spread.of(before.samples[metric]).mean), difference, limits, final=True)
     found = list(_row_findings(old[0], new[0]))
     same_model = all(finding.code != "baseline-mismatch" for finding in found)
@@ -89,9 +89,9 @@ def _measurement(key: Key, rows: list[Row]) -> Measurement:
         else "prefill_tok_s"
     )
     samples = {metric: tuple(row.tok_s for row in rows)}
-    return Measurement(
-        *key, "llama-bench", _UNKNOWN, "", workload=workload, samples=samples, environment=rows[0].columns
-    )
+    # The ngl column says what was asked for, even of a build that has no GPU.
+    columns = rows[0].columns | ({"GPU layers": "0"} if _off_the_gpu(rows[0]) else {})
+    return Measurement(*key, "llama-bench", _UNKNOWN, "", workload=workload, samples=samples, environment=columns)
 
 
 def _spread(rows: list[Row], by_repetitions: bool) -> Spread:

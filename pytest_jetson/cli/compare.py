@@ -13,6 +13,7 @@ from pytest_jetson.cli.bench_rows import compare_rows
 from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.gates.offline import CANNOT_TELL, FINE, REGRESSION, compare_results, exit_status
 from pytest_jetson.gates.verdict import judge
+from pytest_jetson.records.findings import KINDS
 from pytest_jetson.records.limits import LIMITS, Limits
 from pytest_jetson.records.results import Result, Run, series_key
 from pytest_jetson.records.units import counted
@@ -86,7 +87,7 @@ def _read(path: Path) -> Run | BenchFile:
 
 def _from_baselines(paths: list[Path]) -> Run:
     # Whatever a baseline's own run was faulted for must have been waived then.
-    lenient = Limits(min_headroom=0)
+    lenient = Limits(waive=frozenset(KINDS))
     return Run(tuple(judge(read_baseline(path), None, lenient) for path in paths))
 
 

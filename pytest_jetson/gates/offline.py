@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pytest_jetson.gates.speed import GATED, compare, comparison_findings
+from pytest_jetson.gates.speed import GATED, MORE_ROUNDS, compare, comparison_findings
 from pytest_jetson.gates.statistics import Spread, pooled_difference
 from pytest_jetson.gates.verdict import blockers, judge
 from pytest_jetson.records.findings import SETTLED_BY_UPDATE, Finding, apply_waivers
@@ -97,4 +97,6 @@ def _from_figures(old: Result | None, new: Result, limits: Limits, found: list[F
 
 def offline_advice(finding: Finding) -> Finding:
     """pytest's options are no remedy where two files are compared."""
+    if finding.remedy == MORE_ROUNDS:
+        return replace(finding, remedy="put more runs into each file, or widen the tolerance")
     return replace(finding, remedy="") if "--jetson-" in finding.remedy else finding

@@ -35,6 +35,7 @@ GATED = {
     "request_mj_per_token": Gated("request energy", "mJ a token", "energy-higher", "energy_tolerance"),
 }
 UPDATE = "if this is intended, rerun with --jetson-update"
+MORE_ROUNDS = "quieten the machine, allow more rounds with --jetson-rounds, or widen the tolerance"
 
 
 def gated_metrics(measurement: Measurement) -> list[str]:
@@ -91,8 +92,7 @@ def comparison_findings(comparisons: Iterable[Comparison], rounds: int, live: bo
             stale = "" if live else "the baseline now leaves slack for a regression: rerun with --jetson-update"
             yield Finding("faster", f"{gated.label} {figures}", stale)
         elif comparison.verdict == "undecided":
-            remedy = "quieten the machine, allow more rounds with --jetson-rounds, or widen the tolerance"
-            yield Finding("inconclusive", f"{gated.label} after {counted(rounds, 'round')}: {figures}", remedy)
+            yield Finding("inconclusive", f"{gated.label} after {counted(rounds, 'round')}: {figures}", MORE_ROUNDS)
 
 
 def droop_findings(measurement: Measurement, limits: Limits) -> Iterator[Finding]:

@@ -92,6 +92,25 @@ def test_swept_columns_are_kept_apart_and_repeated_rows_are_processes(compare):
     assert (said := compare(thrice, thrice)).status == 0 and "one process" not in said.out
 
 
+@pytest.mark.parametrize(("old_runs", "new_runs"), [(1, 1), (1, 2), (2, 2), (2, 3), (3, 3), (5, 5)])
+def test_a_quiet_board_is_decided_by_any_number_of_runs(compare, old_runs, new_runs):
+    def runs(count, tok_s):
+        return FORMS["jsonl"]([row for step in (1.003, 0.997, 1, 1.002, 0.998)[:count] for row in rows(tok_s * step)])
+
+    assert [compare(runs(old_runs, 30), runs(new_runs, tok_s)).status for tok_s in (30, 27)] == [0, 1]
+
+
+def test_noisy_runs_get_a_remedy_that_fits_files(compare):
+    noisy = FORMS["jsonl"](rows(27.0) + rows(30.0) + rows(33.0))
+    said = compare(noisy, noisy)
+    assert said.status == 125 and "put more runs into each file" in said.out and "--jetson" not in said.out
+
+
+def test_a_cpu_build_is_not_said_to_have_layers_on_a_gpu(compare):
+    on_cpu = {"backends": "CPU", "gpu_info": ""}
+    assert "GPU layers 0" in compare(as_csv(rows(**on_cpu)), as_csv(rows(27.0, **on_cpu))).out
+
+
 def test_nothing_in_common_cannot_tell(compare):
     said = compare(as_csv(rows()), as_csv(rows(model_type="qwen2 3B Q8_0")))
     assert said.status == 125 and "nothing in common" in said.out

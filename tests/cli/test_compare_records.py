@@ -29,6 +29,19 @@ def test_a_ci_record_is_compared_and_accepted_without_measuring_again(lab, cli):
     lab.run("--jetson-rounds=2").green()
 
 
+@pytest.mark.parametrize(
+    ("code", "fault"),
+    [("swapping", "sim.set_memory(6100, swap_used_mib=900)"), ("throttled", "sim.set_cooling('devfreq', 1)")],
+)
+def test_a_baseline_that_was_saved_with_a_waiver_is_a_standard_offline_too(lab, cli, code, fault):
+    lab.steer(at_decode=fault)
+    lab.save(f"--jetson-waive={code}").green(code)
+    lab.board("orin-nano-super")
+    lab.steer()
+    lab.gate().green()
+    assert cli("compare", "baselines", "run.json").status == 0
+
+
 def test_a_record_keeps_its_own_limits(lab, cli):
     lab.save()
     lab.steer(decode=90)
