@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +41,20 @@ BROKEN: dict[str, Fault] = {
 }
 
 
-def fingerprint(path: Path, engine: str = "python", threads: int = 2, **settings: Any) -> tuple[Prediction, ...]:
-    job = Job(path, 49152, Settings(512, 0, **settings), threads, Workload("measure", 8, 8))
+def fingerprints(path: Path, engine: str = "python", threads: int = 2, **settings: Any) -> list[tuple[Prediction, ...]]:
+    """After the short prompt and after the long one."""
+    usual = Job(path, 49152, Settings(1024, 0), threads, Workload("measure", 512, 8))
+    job = replace(usual, settings=replace(usual.settings, **settings))
     with closing(choose_engine(engine, Path()).start(job, Supervision(300))) as session:
-        predictions = session.fingerprint()
-    assert predictions, engine
-    return predictions
+        both = [session.fingerprint(usual.fingerprint_tokens()), session.fingerprint(usual.long_fingerprint_tokens())]
+    assert all(both), engine
+    return both
+
+
+def check(label: str, shifts: list[float], sound: bool) -> None:
+    bound = f"{'passes up to' if sound else 'fails above'} {MOST_DISTANCE}"
+    held = all((shift <= MOST_DISTANCE) == sound for shift in shifts)
+    target(f"{label}: {shifts[0]:.2f} nats short, {shifts[1]:.2f} long ({bound})", held)
 
 
 if __name__ == "__main__":
@@ -53,12 +62,10 @@ if __name__ == "__main__":
         path = Path(scratch) / "model.gguf"
         for kind in (GGMLQuantizationType.Q8_0, GGMLQuantizationType.Q4_0):
             convert(path, kind)
-            reference = fingerprint(path)
+            reference = fingerprints(path)
             for label, changes in SOUND.items():
-                shift = distance(reference, fingerprint(path, **changes))
-                target(f"{kind.name}, {label}: {shift:.2f} nats (passes up to {MOST_DISTANCE})", shift <= MOST_DISTANCE)
+                check(f"{kind.name}, {label}", [*map(distance, reference, fingerprints(path, **changes))], sound=True)
             for label, fault in BROKEN.items():
                 convert(path, kind, fault)
-                shift = distance(reference, fingerprint(path))
-                target(f"{kind.name}, {label}: {shift:.2f} nats (fails above {MOST_DISTANCE})", shift > MOST_DISTANCE)
+                check(f"{kind.name}, {label}", [*map(distance, reference, fingerprints(path))], sound=False)
     finish()

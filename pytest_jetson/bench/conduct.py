@@ -46,6 +46,8 @@ def conclude(
         remarks.append(f"output not checked: {new.engine} does not show this model's predictions")
     elif not ending and old and not old.fingerprint:
         remarks.append("output checked for NaN only: there is no fingerprint to compare with")
+    elif not ending and old and new.long_fingerprint and not old.long_fingerprint:
+        remarks.append("output checked on a short prompt only: --jetson-update adds a long one to the baseline")
     if not ending and new.telemetry and new.telemetry.has_power and new.workload and new.workload.method == "measure":
         short = [p for p in ("prefill", "decode") if f"{p}_tok_s" in new.samples and f"{p}_w" not in new.samples]
         remarks += [f"no energy figure for {phase}: it was too short for the power sensor" for phase in short]

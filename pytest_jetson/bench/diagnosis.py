@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_jetson.bench.preflight import HEADLESS
+from pytest_jetson.engines.log import ran_out_of_memory
 from pytest_jetson.records.units import GIB, format_bytes
 
 
@@ -32,7 +33,7 @@ def diagnose(log: str, l4t: str | None, meminfo: Mapping[str, int], use_mmap: bo
     if re.search(r"(cudaMalloc failed|CUDA error): out of memory", log):
         allocator = "the build's allocator asks for more than the budget: try another build"
         return Diagnosis(f"CUDA out of memory{size}", (smaller, "another program holds GPU memory", allocator))
-    if re.search(r"failed to allocate|bad_alloc|insufficient memory", log):
+    if ran_out_of_memory(log):
         return Diagnosis("out of memory", (smaller, "a ulimit or a container's limit is in the way"))
     return None
 

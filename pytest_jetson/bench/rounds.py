@@ -46,6 +46,7 @@ class Rounds:
         self._environment = subject.build()
         self._load: Load | None = None
         self._fingerprint: tuple[Prediction, ...] = ()
+        self._long_fingerprint: tuple[Prediction, ...] = ()
         self._finite = True
         self._token_ms: list[tuple[float, ...]] = []
         self._requests: list[Request] = []
@@ -64,6 +65,7 @@ class Rounds:
             load=self._load,
             telemetry=self.tally.summary(),
             fingerprint=self._fingerprint if self._finite else (),
+            long_fingerprint=self._long_fingerprint if self._finite else (),
             finite=self._finite,
             token_ms=tuple(self._token_ms),
         )
@@ -121,8 +123,7 @@ class Rounds:
                 self._warm_up(watch, session, self.workload.n_prompt, brief=not keep_speed)
                 yield session
                 if first:
-                    self._fingerprint = session.fingerprint()
-                    self._finite &= all(math.isfinite(sum(p.logprobs)) for p in self._fingerprint)
+                    self._take_fingerprints(session)
         finally:
             if (lowest := watch.lowest_available_bytes) is not None:
                 self.add({"headroom_mib": (lowest - self._uncounted_bytes()) / MIB})
@@ -139,8 +140,16 @@ class Rounds:
         # One whole micro-batch touches every buffer and kernel that the prompt will. A CPU has no kernels
         # to load, and its page faults cost both sides of a pair the same percent.
         settings = self.subject.settings
-        with watch.phase("warm-up"):
+        with self._explaining(watch), watch.phase("warm-up"):
             session.warm_up(min(n_prompt, settings.n_ubatch, 32 if brief and not settings.offloads else n_prompt))
+
+    def _take_fingerprints(self, session: Session) -> None:
+        job = self.subject.job(self.workload)
+        self._fingerprint = session.fingerprint(job.fingerprint_tokens())
+        # CUDA chooses kernels and tiles by the batch's size. On a CPU a second prefill would cost too much.
+        if job.settings.offloads and (tokens := job.long_fingerprint_tokens()):
+            self._long_fingerprint = session.fingerprint(tokens)
+        self._finite &= all(math.isfinite(sum(p.logprobs)) for p in self._fingerprint + self._long_fingerprint)
 
     def _uncounted_bytes(self) -> int:
         """What the kernel counts as available, although the model needs it."""
@@ -155,11 +164,8 @@ class Rounds:
     def _session(self, watch: Watch, in_turns: bool) -> Iterator[Session]:
         subject = self.subject
         supervision = Supervision(self.bench.limits.stall_timeout, lambda: self._tick(watch))
-        try:
-            with watch.phase("load"):
-                session = subject.engine.start(replace(subject.job(self.workload), in_turns=in_turns), supervision)
-        except Failed as failure:
-            raise Refused(self._explained(failure, watch)) from None
+        with self._explaining(watch), watch.phase("load"):
+            session = subject.engine.start(replace(subject.job(self.workload), in_turns=in_turns), supervision)
         with closing(session):
             self._load = session.load
             self._environment |= session.environment
@@ -173,7 +179,7 @@ class Rounds:
     def _run_phase(self, watch: Watch, phase: str, step: Callable[[], Timing]) -> dict[str, float]:
         # Repeats make one steady stretch for the power sensor, unless the cache is refilled between them.
         lengthen = bool(watch.power) and self.subject.engine.interactive and not self.workload.n_depth
-        with watch.phase(phase):
+        with self._explaining(watch), watch.phase(phase):  # llama-bench's warm-up falls in here.
             timings = [step()]
             while lengthen and timings[-1].end_s - timings[0].start_s < SHORTEST_PHASE_S:
                 timings.append(step())
@@ -198,14 +204,19 @@ class Rounds:
             why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to. "
             raise Refused(fit.refusal(f"{why}By the estimate, "))
 
-    def _explained(self, failure: Failed, watch: Watch) -> Finding:
-        finding = failure.finding
-        l4t, use_mmap = self.bench.board.identity.l4t, self.subject.settings.use_mmap
-        if finding.code == "load-failed" and (
-            found := diagnose(failure.log, l4t, watch.sensors.memory.read(), use_mmap)
-        ):
-            return Finding(finding.code, f"{found.kind}: {finding.message}", "\n".join(found.causes))
-        return finding
+    @contextmanager
+    def _explaining(self, watch: Watch) -> Iterator[None]:
+        """Gives a failed load its class and likely causes."""
+        try:
+            yield
+        except Failed as failure:
+            finding = failure.finding
+            l4t, use_mmap = self.bench.board.identity.l4t, self.subject.settings.use_mmap
+            if finding.code == "load-failed" and (
+                found := diagnose(failure.log, l4t, watch.sensors.memory.read(), use_mmap)
+            ):
+                finding = Finding(finding.code, f"{found.kind}: {finding.message}", "\n".join(found.causes))
+            raise Refused(finding) from None
 
 
 def _with_energy(watch: Watch, phase: str, tok_s: float, spans: Sequence[Timing | Request]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_jetson.engines import worker
-from pytest_jetson.engines.child import LOADING, Child, Failed, Line
+from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Failed, Line
 from pytest_jetson.engines.log import enabled_features, read_load
 from pytest_jetson.engines.protocol import (
     FINGERPRINT_POSITIONS,
@@ -62,7 +62,7 @@ class Bindings:
 
 class BindingsSession:
     def __init__(self, child: Child, job: Job) -> None:
-        self._child, self._job, self._workload = child, job, job.workload
+        self._child, self._workload = child, job.workload
         build = _build(_ask(child, LOADING, do="identify"))
         reported = _load(child, job, dry_run=False)["settings"]
         self.load = read_load(child.log)
@@ -70,9 +70,9 @@ class BindingsSession:
 
     def warm_up(self, n_prompt: int) -> None:
         if n_prompt:
-            _ask(self._child, "warm-up", do="prefill", count=n_prompt, depth=0)
+            _ask(self._child, WARM_UP, do="prefill", count=n_prompt, depth=0)
         if count := min(self._workload.n_gen, 4):
-            _ask(self._child, "warm-up", do="decode", first=0, count=count, depth=0)
+            _ask(self._child, WARM_UP, do="decode", first=0, count=count, depth=0)
 
     def prefill(self) -> Timing:
         workload = self._workload
@@ -99,9 +99,9 @@ class BindingsSession:
         answer = _ask(self._child, "a request", do="request", sampling=SAMPLING, **counts)
         return Request(tuple(answer.pop("arrivals_s")), **answer)
 
-    def fingerprint(self) -> tuple[Prediction, ...]:
+    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]:
         sizes = {"positions": FINGERPRINT_POSITIONS, "top": FINGERPRINT_TOP}
-        answer = _ask(self._child, "the output check", do="fingerprint", tokens=self._job.fingerprint_tokens(), **sizes)
+        answer = _ask(self._child, "the output check", do="fingerprint", tokens=tokens, **sizes)
         return tuple(Prediction(tuple(p["tokens"]), tuple(p["logprobs"])) for p in answer["predictions"])
 
     def close(self) -> None:

@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_jetson.engines.log import cause_lines
+from pytest_jetson.engines.log import cause_lines, ran_out_of_memory
 from pytest_jetson.engines.protocol import Supervision
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.findings import Finding, Refused
 
-LOADING = "load"
+LOADING, WARM_UP = "load", "warm-up"
 _TICK_S = 0.1
 _LONGEST_LINE = 1 << 24
 # The second read ends when our end of the pipe closes, which the kernel does even after SIGKILL.
@@ -82,14 +82,19 @@ class Tethered:
 
 
 class Child:
-    """An engine's process. Its stdout and stderr are one stream, so that log and answers stay in order."""
+    """An engine's process. Its stdout and stderr are one stream, so that log and answers stay in order.
 
-    def __init__(self, argv: Sequence[str], supervision: Supervision, env: Mapping[str, str] | None = None) -> None:
+    A line that holds `chatter` is only the echo of our own polling: it is no progress, and is dropped.
+    """
+
+    def __init__(
+        self, argv: Sequence[str], supervision: Supervision, env: Mapping[str, str] | None = None, chatter: bytes = b""
+    ) -> None:
         self._tethered = Tethered(argv, env)
         self._process = self._tethered.process
         with suppress(OSError):  # If memory runs out, the kernel picks the engine and not sshd.
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        self._supervision = supervision
+        self._supervision, self._chatter = supervision, chatter
         self._events: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._head: list[str] = []
         self._tail: deque[str] = deque(maxlen=500)
@@ -141,7 +146,9 @@ class Child:
             (self._head if len(self._head) < 10_000 else self._tail).append(text[:1000])
 
     def failure(self, what: str) -> Failed:
-        code = "load-failed" if self.phase == LOADING else "engine-crashed"
+        # CUDA's pools are allocated by the first graph that runs, so until then the load is not complete.
+        loading = self.phase == LOADING or (self.phase == WARM_UP and ran_out_of_memory(self.log))
+        code = "load-failed" if loading else "engine-crashed"
         message = "\n".join([f"the engine {what} during {self.phase}", *cause_lines(self.log)])
         return Failed(Finding(code, message), self.log)
 
@@ -171,8 +178,11 @@ class Child:
         pending = b""
         with self._process.stdout as stream:
             while chunk := stream.read(65536):
-                now = self._output_s = time.monotonic()
+                now = time.monotonic()
                 *lines, pending = (pending[-_LONGEST_LINE:] + chunk).split(b"\n")
+                lines = [line for line in lines if not (self._chatter and self._chatter in line)]
+                if lines or pending:  # The loader's dots come without a line's end.
+                    self._output_s = now
                 for line in lines:
                     self._events.put(Line(now, line.decode(errors="replace")))
         self._events.put(Line(time.monotonic(), pending.decode(errors="replace")))

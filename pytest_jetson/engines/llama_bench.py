@@ -6,7 +6,7 @@ from collections import deque
 from functools import cached_property
 from typing import Any
 
-from pytest_jetson.engines.child import Child, Line
+from pytest_jetson.engines.child import WARM_UP, Child, Line
 from pytest_jetson.engines.flags import Program, clean_environment
 from pytest_jetson.engines.log import read_load, read_settings
 from pytest_jetson.engines.protocol import Job, Supervision, settings_in_effect
@@ -14,7 +14,7 @@ from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
 
 _PROGRESS = re.compile(r"llama-bench: benchmark \d+/\d+: (\w+)")
-_PHASES = {"warmup": "warm-up", "depth": "warm-up", "prompt": "prefill", "generation": "decode"}
+_PHASES = {"warmup": WARM_UP, "depth": WARM_UP, "prompt": "prefill", "generation": "decode"}
 _NO_REQUESTS = "llama-bench samples no tokens, so it cannot time requests. Use the python or llama-server engine"
 
 
@@ -68,7 +68,7 @@ class BenchSession:
         self._child = child
         self._marks: list[float] = []
         self._timings: deque[Timing] = deque()
-        while child.phase != "warm-up":
+        while child.phase != WARM_UP:
             self._read()
         self.load = read_load(child.log)
         # llama-bench sizes the context to each phase, and has no flag to choose it.
@@ -87,7 +87,7 @@ class BenchSession:
     def request(self) -> Request:
         raise JetsonError(_NO_REQUESTS)
 
-    def fingerprint(self) -> tuple[Prediction, ...]:
+    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]:
         return ()
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from itertools import pairwise
 from typing import Any
 
-from pytest_jetson.engines.child import Child, Line
+from pytest_jetson.engines.child import WARM_UP, Child, Line
 from pytest_jetson.engines.flags import Program, clean_environment
 from pytest_jetson.engines.log import enabled_features, read_load, read_settings
 from pytest_jetson.engines.protocol import (
@@ -30,6 +30,8 @@ from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
 
 _HOST = "127.0.0.1"
 _GREEDY = {"temperature": 0, "top_k": 1}
+# A server sends no probabilities with half a UTF-8 character. It works them out before sampling, so this moves none.
+_ONE_LETTER = {"grammar": 'root ::= "a"'}
 _SPARE_CELLS = 3  # A prompt cannot be empty, and the server stops two cells short of a full context.
 
 
@@ -88,7 +90,8 @@ class LlamaServer:
             *self._log_flags,
         ]
         key = secrets.token_hex(16)
-        with Child(argv, supervision, clean_environment() | {"LLAMA_API_KEY": key}).closed_on_error() as child:
+        env = clean_environment() | {"LLAMA_API_KEY": key}
+        with Child(argv, supervision, env, chatter=b"GET /health").closed_on_error() as child:
             return ServerSession(child, job, port, key, self._build)
 
 
@@ -120,7 +123,7 @@ class ServerSession:
         }
 
     def warm_up(self, n_prompt: int) -> None:
-        self._complete("warm-up", max(n_prompt, 1), 2, _GREEDY)
+        self._complete(WARM_UP, max(n_prompt, 1), 2, _GREEDY)
 
     def prefill(self) -> Timing:
         answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)
@@ -146,13 +149,12 @@ class ServerSession:
             end_s=arrivals[-1],
         )
 
-    def fingerprint(self) -> tuple[Prediction, ...]:
-        tokens = self._job.fingerprint_tokens()
+    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]:
         predictions = []
         for index, end in enumerate(range(max(len(tokens) - FINGERPRINT_POSITIONS + 1, 1), len(tokens) + 1)):
             # Here the cache is wanted: it sends each further token through the decode kernels.
             body = {"prompt": tokens[:end], "n_predict": 1, "n_probs": FINGERPRINT_TOP, "cache_prompt": index > 0}
-            answer = self._post("the output check", body | _GREEDY)
+            answer = self._post("the output check", body | _GREEDY | _ONE_LETTER)
             found = [p for _, chunk in answer.chunks for p in chunk.get("completion_probabilities", [])]
             if not found or "top_logprobs" not in found[0]:
                 return ()
@@ -214,6 +216,8 @@ class ServerSession:
             self._child.keep(event.text)
             if "prompt processing" in event.text:
                 self._child.progressed()
+            elif "warming up the model" in event.text:
+                self._child.progressed(WARM_UP)
         return event
 
     def _is_ready(self) -> bool:

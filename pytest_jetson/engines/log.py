@@ -59,6 +59,10 @@ def enabled_features(system_info: str) -> str:
     return " ".join(filter(None, words))
 
 
+def ran_out_of_memory(log: str) -> bool:
+    return bool(re.search(r"out of memory|failed to allocate|bad_alloc|insufficient memory", log))
+
+
 def cause_lines(log: str, most: int = 6) -> list[str]:
     """The lines that name a failure. A debugger's trace can follow them, so the tail alone will not do."""
     lines = [_PREFIX.sub("", line).strip()[:300] for line in log.splitlines() if line.strip()]

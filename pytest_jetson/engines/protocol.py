@@ -48,6 +48,13 @@ class Job:
         phrase = [(300 + token % 1500) % self.n_vocab for token in self.tokens(19)]
         return (phrase * 3)[: min(_FINGERPRINT_LENGTH, self.settings.n_ctx - 2)]
 
+    def long_fingerprint_tokens(self) -> list[int]:
+        """The same at the end of the workload's largest micro-batch, or none if that is no longer."""
+        settings, phrase = self.settings, self.fingerprint_tokens()
+        batch = min(self.workload.n_prompt, settings.n_ubatch, settings.n_batch)
+        padding = min(batch + FINGERPRINT_POSITIONS - 1, settings.n_ctx - 2) - len(phrase)
+        return [*self.tokens(padding), *phrase] if padding > 0 else []
+
 
 class Session(Protocol):
     """One process with a loaded model. A step that fails raises `Refused`."""
@@ -59,7 +66,7 @@ class Session(Protocol):
     def prefill(self) -> Timing: ...
     def decode(self) -> Timing: ...
     def request(self) -> Request: ...
-    def fingerprint(self) -> tuple[Prediction, ...]: ...
+    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]: ...
     def close(self) -> None: ...
 
 

@@ -1,9 +1,10 @@
 """Whether memory was left, by itself and against the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
 
 from pytest_jetson.gates.speed import UPDATE
+from pytest_jetson.records.evidence import Load
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement
@@ -38,11 +39,19 @@ def card_swap_findings(card_swap: tuple[str, ...]) -> Iterator[Finding]:
         yield Finding("card-swap", message, "use zram or an NVMe drive for swap")
 
 
+def _total_bytes(load: Load | None, keys: Iterable[str]) -> int:
+    """0 where the log leaves a buffer out."""
+    return sum(getattr(load, key) or 0 for key in keys) if load and load.buffers_bytes else 0
+
+
 def growth_findings(old: Measurement, new: Measurement, limits: Limits, live: bool) -> Iterator[Finding]:
     tolerance, remedy = limits.memory_tolerance, "" if live else UPDATE
-    before, after = (side.load.buffers_bytes if side.load else None for side in (old, new))
-    if old.load and new.load and before and after and after > before * (1 + tolerance):
-        parts = {"weights": "weights_bytes", "KV cache": "kv_bytes", "compute": "compute_bytes"}
+    parts = {"weights": "weights_bytes", "KV cache": "kv_bytes", "compute": "compute_bytes"}
+    # llama-bench sizes its context to the workload, so beside another tool only the weights are comparable.
+    if old.engine != new.engine and "llama-bench" in (old.engine, new.engine):
+        parts = {"weights": "weights_bytes"}
+    before, after = (_total_bytes(side.load, parts.values()) for side in (old, new))
+    if before and after > before * (1 + tolerance):
         sizes = {
             part: [format_bytes(getattr(x, key) or 0) for x in (old.load, new.load)] for part, key in parts.items()
         }

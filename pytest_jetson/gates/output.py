@@ -28,12 +28,17 @@ def _shifts(one: Prediction, other: Prediction) -> list[float]:
 def output_findings(old: Measurement | None, new: Measurement) -> Iterator[Finding]:
     if not new.finite:
         yield Finding("wrong-output", "the model's logits hold NaN or infinity", "try the same model on another build")
-    if not (old and old.fingerprint and new.fingerprint):
+    if not old:
         return
-    if (shift := distance(old.fingerprint, new.fingerprint)) > MOST_DISTANCE:
-        kept = sum(a.tokens[0] == b.tokens[0] for a, b in zip(old.fingerprint, new.fingerprint, strict=False))
-        message = (
-            f"predictions on fixed tokens moved by {shift:.2f} nats, where rounding explains up to {MOST_DISTANCE}; "
-            f"the likeliest token is the same at {kept} of {len(new.fingerprint)} positions"
-        )
-        yield Finding("wrong-output", message, _REMEDY)
+    for where, before, after in (
+        ("on fixed tokens", old.fingerprint, new.fingerprint),
+        ("after a whole micro-batch, though not after a short prompt,", old.long_fingerprint, new.long_fingerprint),
+    ):
+        if before and after and (shift := distance(before, after)) > MOST_DISTANCE:
+            kept = sum(a.tokens[0] == b.tokens[0] for a, b in zip(before, after, strict=False))
+            message = (
+                f"predictions {where} moved by {shift:.2f} nats, where rounding explains up to {MOST_DISTANCE}; "
+                f"the likeliest token is the same at {kept} of {len(after)} positions"
+            )
+            yield Finding("wrong-output", message, _REMEDY)
+            return

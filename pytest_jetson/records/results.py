@@ -37,6 +37,7 @@ class Measurement:
     budget: Budget | None = None
     telemetry: Telemetry | None = None
     fingerprint: tuple[Prediction, ...] = ()
+    long_fingerprint: tuple[Prediction, ...] = ()  # after a whole micro-batch, where a GPU is used
     finite: bool = True
     token_ms: tuple[tuple[float, ...], ...] = ()  # of each round's decode
 

@@ -1,5 +1,6 @@
 """Other builds of llama.cpp, from conda-forge."""
 
+import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -22,6 +23,21 @@ OLD_BINDINGS = ENGINES[-1]
 @pytest.fixture
 def spec(tools):
     return lambda kind, build: f"{kind}:{tools(build, kind)}"
+
+
+def fingerprints(path, engine, **settings):
+    job = Job(path, 2048, Settings(256, 0, **settings), 1, Workload("measure", 256, 8))
+    with closing(choose_engine(engine, Path()).start(job, Supervision(120))) as session:
+        return [session.fingerprint(tokens) for tokens in (job.fingerprint_tokens(), job.long_fingerprint_tokens())]
+
+
+def agree(ours, theirs):
+    return all(len(a) == len(b) == 8 and distance(a, b) < MOST_DISTANCE / 2 for a, b in zip(ours, theirs, strict=True))
+
+
+def counted(text):
+    """A string as GGUF keeps it."""
+    return len(text).to_bytes(8, "little") + text
 
 
 def running(path):
@@ -98,15 +114,38 @@ def test_a_build_swapped_in_place_is_not_resumed(lab, tools, kind):
 
 
 def test_other_builds_and_settings_predict_the_same(spec, tiny):
-    def fingerprint(engine, **settings):
-        job = Job(tiny.path, tiny.layout.n_vocab, Settings(256, 0, **settings), 1, Workload("measure", 8, 8))
-        with closing(choose_engine(engine, Path()).start(job, Supervision(120))) as session:
-            return session.fingerprint()
+    ours = fingerprints(tiny.path, "python")
+    others = [fingerprints(tiny.path, spec(*engine)) for engine in ENGINES if engine[0] != "llama-bench"]
+    for other in [*others, fingerprints(tiny.path, "python", flash_attn=False)]:
+        assert agree(ours, other)
 
-    ours = fingerprint("python")
-    others = [fingerprint(spec(*engine)) for engine in ENGINES if engine[0] != "llama-bench"]
-    for other in [*others, fingerprint("python", flash_attn=False)]:
-        assert len(other) == len(ours) == 8 and distance(ours, other) < MOST_DISTANCE / 2
+
+@pytest.mark.parametrize("build", COMMITS)
+def test_a_server_shows_its_predictions_when_the_likeliest_token_is_half_a_character(spec, tiny, tmp_path, build):
+    ours = fingerprints(tiny.path, "python")
+    word = f"▁w{ours[0][0].tokens[0] - 259}".encode()
+    # The same weights, with that token's text ending in a byte that asks for another.
+    halved = tiny.path.read_bytes().replace(counted(word), counted(word[:-1] + b"\xe2"))
+    (path := tmp_path / "halved.gguf").write_bytes(halved)
+    assert halved != tiny.path.read_bytes() and agree(ours, fingerprints(path, spec("llama-server", build)))
+
+
+@pytest.mark.parametrize("build", COMMITS)
+def test_a_server_that_hangs_in_its_own_warm_up_is_ended_although_it_answers_us(lab, spec, tiny, need, build):
+    (lab.path / "hang.cpp").write_text('#include <unistd.h>\nextern "C" int llama_decode() { for (;;) pause(); }')
+    subprocess.run([need(shutil.which("c++"), "no compiler"), "-shared", "-fPIC", "-ohang.so", "hang.cpp"], check=True)
+    server = spec("llama-server", build).partition(":")[2]
+    (wrapper := lab.path / "hanging").write_text(f'#!/bin/sh\nLD_PRELOAD={lab.path}/hang.so exec {server} "$@"\n')
+    wrapper.chmod(0o755)
+    ran = lab.save(f"--jetson-engine=llama-server:{wrapper}", "--jetson-stall-timeout=5s")
+    ran.red("engine-hung").says("no progress for 5 s during warm-up")
+    assert not running(tiny.path)
+
+
+def test_the_small_context_of_llama_bench_is_no_growth_in_another_tool(lab, spec):
+    lab.test(MEASURE.replace("n_ctx=256", "n_ctx=16384"))
+    ran = lab.gate(f"--jetson-against={spec('llama-bench', 'b7700')}")
+    assert ran.results[0]["baseline"] == "live" and ran.codes == {"inconclusive"}  # One pair decides no speed.
 
 
 def test_a_real_pair_of_builds_gets_the_right_verdict_both_ways(lab, spec):

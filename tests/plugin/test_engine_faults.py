@@ -1,6 +1,9 @@
 """An engine that dies, hangs, leaves the GPU or computes garbage."""
 
+import json
 import os
+
+import pytest
 
 from tests.support.lab import MEASURE, ON_GPU, is_alive
 
@@ -36,10 +39,11 @@ def test_nvmap_error_12_after_an_upgrade_names_the_release(lab):
     lab.gate().red("load-failed").says("changed  L4T 36.4.4 -> 36.4.7", "36.4.7 is known to refuse")
 
 
-def test_cuda_out_of_memory_on_a_roomy_board_is_no_wont_fit(lab):
+@pytest.mark.parametrize(("when", "phase"), [("at_load", "load"), ("at_prefill", "warm-up")])
+def test_cuda_out_of_memory_on_a_roomy_board_is_no_wont_fit(lab, when, phase):
     lab.board("agx-orin-64gb")
-    lab.steer(at_load="os.write(2, b'cudaMalloc failed: out of memory\\n'); os._exit(1)")
-    lab.save().red("load-failed").says("CUDA out of memory")
+    lab.steer(**{when: "os.write(2, b'CUDA error: out of memory\\n'); os.abort()"})
+    lab.save().red("load-failed").says("CUDA out of memory", f"during {phase}", "the build's allocator")
 
 
 def test_gpu_layers_on_a_cpu_build_fail_before_any_timing(lab):
@@ -71,6 +75,21 @@ def test_fast_garbage_is_wrong_output_and_cannot_be_updated_away(lab):
     lab.steer(token_shift=1, decode=200)
     lab.gate().red("wrong-output", "faster")
     lab.gate("--jetson-update").red("wrong-output", "faster")
+
+
+def test_garbage_from_large_batches_alone_is_wrong_output_on_a_gpu(lab):
+    lab.test(ON_ALL_LAYERS.replace("n_prompt=32", "n_prompt=128"))
+    lab.steer(log=ON_GPU)
+    lab.save().green()
+    lab.gate().green()
+    lab.steer(log=ON_GPU, token_shift=1, shift_from_batch=64)
+    lab.gate().red("wrong-output").says("after a whole micro-batch")
+    # The key is optional in format 1.
+    fields = json.loads(lab.baselines[0].read_text())
+    del fields["long_fingerprint"]
+    lab.baselines[0].write_text(json.dumps(fields))
+    lab.steer(log=ON_GPU)
+    lab.gate().green().says("output checked on a short prompt only")
 
 
 def test_an_interpreter_without_the_bindings(lab):

@@ -35,6 +35,7 @@ _PLAN = {
     "commit": "aaaaaaa",
     "log": "",
     "token_shift": 0,
+    "shift_from_batch": 1,
     "nan": False,
     "at_load": "",
     "at_prefill": "",

@@ -72,7 +72,8 @@ class Steered(worker.Worker):
         return super().decode(**arguments)
 
     def _feed(self, tokens):
-        seconds = super()._feed([(token + plan["token_shift"]) % self.n_vocab for token in tokens])
+        shift = plan["token_shift"] if len(tokens) >= plan["shift_from_batch"] else 0
+        seconds = super()._feed([(token + shift) % self.n_vocab for token in tokens])
         if plan["nan"]:
             llama_cpp.llama_get_logits_ith(self.context, -1)[0] = float("nan")
         return seconds
