@@ -1,5 +1,6 @@
 """Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`. It takes 40 minutes."""
 
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -58,6 +59,7 @@ def main(folder: Path, trials: int) -> None:
         for ran in (same, slowed):
             row = next(line for line in ran.out.splitlines() if line.endswith("test_it pp512-tg128"))
             print(f"trial {trial + 1}, {ran.seconds:.0f} s: {row.partition('test_ours')[0]}", flush=True)
+            print(*re.findall(r"^inconclusive: .*\n", ran.out, re.M), sep="", end="")
     target(
         f"identical engines: {red} of {trials} red; pytest-benchmark {their_red} (1 in 20 at most)", red <= trials / 20
     )

@@ -22,9 +22,11 @@ def _orders(index: int) -> Iterator[tuple[int, int]]:
     """Who goes first in each turn of the pair with this index: ABBA or BAAB, by lot.
 
     Either cancels a steady drift. A fixed order would let something that wakes at a fixed period, such as
-    our own sampler, fall on the same side every time.
+    our own sampler, fall on the same side every time. The very first turn is always A's: pairs swap their
+    sides, so a phase that is a single turn, as a GPU's prefill is, alternates strictly.
     """
     draw = random.Random(index).random
+    yield from ((0, 1), (1, 0))
     while True:
         yield from ((0, 1), (1, 0)) if draw() < 0.5 else ((1, 0), (0, 1))
 

@@ -9,6 +9,7 @@ from pytest_jetson.bench.rounds import Rounds
 from pytest_jetson.bench.station import wait_until_idle
 from pytest_jetson.bench.turns import Side, decode_turns, prefill_turns, request_turns
 from pytest_jetson.bench.watch import Watch
+from pytest_jetson.engines.log import ran_out_of_memory
 from pytest_jetson.gates.speed import GATED
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.findings import Finding, Refused
@@ -18,15 +19,26 @@ _OF_THE_BOARD = {"throttled", "mode-changed", "board-busy", "board-hot"}
 _FLATTERS_THE_NEW = {*_OF_THE_BOARD, "swapping", "wrong-output", "cpu-fallback"}
 
 
+class _Crowded(Exception):
+    """Memory ran out with both engines loaded, which is the fault of neither."""
+
+
 def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
     limits = new.bench.limits
     in_turns = _can_take_turns(old, new)
+    remarks = ["old and new took short turns" if in_turns else "old and new alternated whole rounds"]
 
     def undecided() -> set[str]:
         comparisons = judge(new.measurement(), old.measurement(), limits, final=False, live=True).comparisons
         return {comparison.metric for comparison in comparisons if comparison.verdict == "undecided"}
 
+    def run_alone(watch: Watch, sides: list[Rounds]) -> None:
+        for rounds in sides:
+            with _blaming(rounds is old):
+                rounds.run(watch, keep_speed=not in_turns)
+
     def work(watch: Watch) -> None:
+        nonlocal in_turns
         for pair in range(limits.rounds.most):
             wanted = set(GATED) if pair < limits.rounds.least else undecided()
             if not wanted:
@@ -38,18 +50,20 @@ def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
             # Memory, output and energy can be told apart only with one engine on the board.
             energy = {metric for metric in wanted if metric.endswith("_mj_per_token")}
             if not in_turns or pair == 0 or energy & new.samples.keys():
-                for rounds in sides:
-                    with _blaming(rounds is old):
-                        rounds.run(watch, keep_speed=not in_turns)
+                run_alone(watch, sides)
             if in_turns and wanted - energy:
-                _run_in_turns(watch, sides, old, new, wanted, pair)
+                try:
+                    _run_in_turns(watch, sides, old, new, wanted, pair)
+                except _Crowded as crowded:
+                    in_turns = False
+                    remarks[0] = f"old and new alternated whole rounds from pair {pair + 1} on, after {crowded}"
+                    run_alone(watch, sides)
 
     ending = attempt(new, work)
     before = old.measurement()
     spoilt = [f for f in judge(before, None, limits).findings if f.code in _FLATTERS_THE_NEW and f.fails]
     found = [*found, *old.noted, *map(_of_the_old, spoilt)]
     result = conclude(new, before, found, ending, live=True)
-    remarks = ["old and new took short turns" if in_turns else "old and new alternated whole rounds"]
     if before.engine != result.engine:
         remarks.append(f"the old engine is {before.engine}, so a difference may be between the two tools")
     return replace(result, remarks=(*result.remarks, *remarks))
@@ -70,11 +84,11 @@ def _run_in_turns(
     prefills = workload.method == "request" or "prefill_tok_s" in wanted
     new.note(wait_until_idle(lambda: watch.sample().gpu_load))
     with watch.recording(new.tally, judge_memory=False), ExitStack() as stack:
-        pair = []
+        pair: list[Side] = []
         for rounds in sides:
-            with _blaming(rounds is old):
+            with _blaming(rounds is old, crowded=bool(pair)):
                 session = stack.enter_context(rounds.paired(watch, prefills))
-            blamed = _blaming(rounds is old)
+            blamed = _blaming(rounds is old, crowded=True)
             pair.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
         if workload.method == "request":
             with watch.phase("request"):
@@ -92,11 +106,19 @@ def _run_in_turns(
 
 
 @contextmanager
-def _blaming(is_old: bool) -> Iterator[None]:
+def _blaming(is_old: bool, crowded: bool = False) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
+        if crowded and _may_be_memory(refusal.finding):
+            raise _Crowded(f"{refusal.finding.code} with both loaded") from None
         raise Refused(_of_the_old(refusal.finding) if is_old else refusal.finding) from None
+
+
+def _may_be_memory(finding: Finding) -> bool:
+    if finding.code == "engine-crashed":
+        return "SIGKILL" in finding.message or ran_out_of_memory(finding.message)
+    return finding.code in ("load-failed", "wont-fit")
 
 
 def _of_the_old(finding: Finding) -> Finding:

@@ -87,3 +87,14 @@ def test_each_side_decodes_every_position_and_each_is_counted_in_some_pair():
         assert fed[0] == fed[1] == list(range(128)) and one == other
         counted |= {position for timing in one for position in timing.token_s}
     assert counted == set(range(1, 128))
+
+
+def test_a_phase_of_one_turn_begins_with_the_side_that_the_pair_put_first():
+    went = []
+
+    def side(name):
+        return Side(lambda: went.append(name) or Timing(1, 1, 0, 0), None, None)
+
+    for index in range(10):
+        prefill_turns([side("new"), side("old")] if index % 2 else [side("old"), side("new")], index)
+    assert went[::2] == ["old", "new"] * 5

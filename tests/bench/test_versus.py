@@ -4,6 +4,7 @@ from itertools import groupby
 
 import pytest
 
+from pytest_jetson.engines.child import Child
 from tests.support.lab import LOAD, MEASURE, ON_GPU
 
 
@@ -42,6 +43,35 @@ def test_engines_that_do_not_fit_together_alternate_whole_rounds(lab):
     lab.sim.set_memory(620)
     against(lab).green().says("whole rounds")
     assert [name for name, event, _ in lab.events if event == "load"] == ["old", "new", "new", "old", "old", "new"]
+
+
+IN_COMPANY = "sum(os.path.exists(f'/proc/{l.split()[2]}') for l in open('.engines/events') if ' load ' in l) > 1"
+OUT_OF_MEMORY = "os.write(2, b'CUDA error: out of memory\\n'); os.abort()"
+
+
+@pytest.mark.parametrize(
+    ("when", "fault"),
+    [
+        ("at_load", OUT_OF_MEMORY),
+        ("at_decode", OUT_OF_MEMORY),
+        ("at_decode", "os.kill(os.getpid(), 9)"),
+        ("at_load", "sim.set_memory(100); time.sleep(600)"),
+    ],
+    ids=["load", "decode", "killed", "watchdog"],
+)
+@pytest.mark.parametrize("decode", [100, 90])
+def test_memory_that_runs_out_only_with_both_loaded_is_neither_ones_fault(lab, monkeypatch, when, fault, decode):
+    close = Child.close  # An engine that ends gives its memory back.
+    monkeypatch.setattr(Child, "close", lambda child: (close(child), lab.sim.set_memory(6100)))
+    plan = {when: f"if {IN_COMPANY}: {fault}"}
+    lab.steer(decode=decode, **plan)
+    ran = against(lab, **plan).says("whole rounds from pair 1 on", "with both loaded")
+    assert ran.codes == ({"decode-slower"} if decode == 90 else set()), ran.out
+
+
+def test_any_other_crash_in_a_pair_stays_one(lab):
+    lab.steer(at_decode=f"if {IN_COMPANY}: os.abort()")
+    against(lab).red("engine-crashed")
 
 
 def test_memory_is_judged_on_solo_rounds_only(lab):
