@@ -1,4 +1,4 @@
-"""Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`. It takes 40 minutes."""
+"""Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`. It takes 25 minutes."""
 
 import re
 import sys
@@ -42,7 +42,7 @@ def main(folder: Path, trials: int) -> None:
         return ran.status != 0
 
     red = caught = their_red = their_caught = 0
-    seconds = []
+    seconds, losses = [], []
     compare = "--benchmark-compare", "--benchmark-compare-fail=median:5%"
     theirs(False, "--benchmark-autosave")
     for trial in range(trials):
@@ -55,6 +55,7 @@ def main(folder: Path, trials: int) -> None:
         )
         red += same.status != 0
         caught += slowed.status == 1 and "decode-slower" in slowed.out
+        losses += map(float, re.findall(r"^decode-slower: .*?\(-([\d.]+)%", slowed.out, re.M)[:1])
         seconds += [same.seconds, slowed.seconds]
         for ran in (same, slowed):
             row = next(line for line in ran.out.splitlines() if line.endswith("test_it pp512-tg128"))
@@ -66,6 +67,8 @@ def main(folder: Path, trials: int) -> None:
     target(
         f"10% slower: {caught} of {trials} caught; pytest-benchmark {their_caught} (19 in 20)", caught >= trials * 0.95
     )
+    if losses:
+        print(f"       those measured a loss of {median(losses):.1f}% ({min(losses)}% to {max(losses)}%)")
     late = sum(value > 60 for value in seconds)
     target(
         f"a verdict takes {median(seconds):.0f} s, at most {max(seconds):.0f} s; "

@@ -1,4 +1,7 @@
-"""The real worker with decode made 10% slower: after each token it spins for a ninth of the time that it took."""
+"""The real worker with decode made about 10% slower, by a spin after each token.
+
+The spin itself costs 9%. llama.cpp also takes a little longer after a pause, which makes up the rest.
+"""
 
 import runpy
 import sys
@@ -14,7 +17,7 @@ def slow_down() -> None:
     def slower(context: Any, batch: Any) -> int:
         start = time.perf_counter()
         status = decode(context, batch)
-        end = start + (time.perf_counter() - start) / 0.9
+        end = start + (time.perf_counter() - start) / 0.91
         while batch.n_tokens == 1 and time.perf_counter() < end:
             pass
         return int(status)
