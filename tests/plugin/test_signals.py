@@ -27,7 +27,7 @@ def kill(lab, process):
     wait_for(lambda: not is_alive(lab.events[0][2]))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_mode_and_clocks_are_restored_after_a_signal(lab, stuck, number):
     stuck.send_signal(number)
     ran = lab.finish(stuck)

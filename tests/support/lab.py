@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -167,7 +168,9 @@ class Lab:
     def start(self, *extra):
         """pytest as a process of its own, for signals."""
         argv = [sys.executable, "-m", "pytest", *self.arguments(*extra)]
-        return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=self.path)
+        return subprocess.Popen(
+            argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=self.path, preexec_fn=_heed_signals
+        )
 
     def finish(self, process):
         out = process.communicate(timeout=120)[0]
@@ -177,6 +180,12 @@ class Lab:
         record, junit = self.path / "run.json", self.path / "junit.xml"
         fields = json.loads(record.read_text()) if record.exists() else {}
         return Ran(status, out, fields, ElementTree.parse(junit).getroot() if junit.exists() else None)
+
+
+def _heed_signals():
+    """A suite started with `&` or nohup would pass these on as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def wait_for(condition, timeout_s=120):
