@@ -19,10 +19,12 @@ def interleaved(weights: np.ndarray, head_size: int = 64) -> np.ndarray:
 
 
 def convert(path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _, weights: weights) -> None:
-    config, tokenizer = (
-        json.loads(Path(hf_hub_download(REPO, name)).read_bytes()) for name in ("config.json", "tokenizer.json")
+    config, tokenizer, chat = (
+        json.loads(Path(hf_hub_download(REPO, name)).read_bytes())
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
     writer = gguf.GGUFWriter(path, "llama")
+    writer.add_name(REPO.partition("/")[2])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_embedding_length(config["hidden_size"])
@@ -35,9 +37,14 @@ def convert(path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
+    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if index in special else gguf.TokenType.NORMAL for index in range(len(vocabulary))]
+    )
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_chat_template(chat["chat_template"])
     data = Path(hf_hub_download(REPO, "model.safetensors")).read_bytes()
     start = 8 + struct.unpack_from("<Q", data)[0]
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])

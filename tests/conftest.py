@@ -1,11 +1,13 @@
 """Fixtures of the project's own tests. tests/device loads this file too, so it needs no development package."""
 
+import hashlib
 import os
 from pathlib import Path
 
 import pytest
 
 CAPTURES = Path(__file__).parents[2] / "shared" / "captures"
+TOOLS = Path(os.environ.get("PYTEST_JETSON_TOOLS") or Path.home() / ".cache" / "pytest-jetson-ci")
 
 
 def _need(path, what):
@@ -32,8 +34,27 @@ def captures():
 @pytest.fixture(scope="session")
 def tools():
     """Finds a program that .ci/tools has installed."""
-    folder = Path(os.environ.get("PYTEST_JETSON_TOOLS") or Path.home() / ".cache" / "pytest-jetson-ci")
-    return lambda name, program: _need(folder / name / "bin" / program, f"{name} is not installed: run .ci/tools")
+    return lambda name, program: _need(TOOLS / name / "bin" / program, f"{name} is not installed: run .ci/tools")
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The path of a real chat model, SmolLM2-135M-Instruct at Q8_0. It is converted once for each converter."""
+    from gguf import GGMLQuantizationType
+
+    from benchmarks import smollm as converter
+    from pytest_jetson.atomic import replacing
+
+    version = hashlib.sha256(Path(converter.__file__).read_bytes()).hexdigest()[:8]
+    path = TOOLS / "models" / version / "SmolLM2-135M-Instruct-Q8_0.gguf"
+    if not path.exists():
+        try:
+            converter.hf_hub_download(converter.REPO, "model.safetensors")
+        except Exception as error:  # The hub's errors come from whichever HTTP client its version uses.
+            _need(None, f"{converter.REPO} could not be downloaded ({error})")
+        with replacing(path) as scratch:
+            converter.convert(scratch, GGMLQuantizationType.Q8_0)
+    return path
 
 
 @pytest.fixture(scope="session")
