@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_jetson.models.sources import SCHEMES, SOURCE_FORMS
 from pytest_jetson.paths import typed_path
 from pytest_jetson.plugin import active_run
 from pytest_jetson.plugin.options import any_given
@@ -18,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--jetson-model",
         action="append",
         metavar="MODEL",
-        help="a model for tests/device: a path, hf://owner/repo/file.gguf or synthetic:SHAPE. May be repeated",
+        help=f"a model for tests/device: {SOURCE_FORMS}. May be repeated",
     )
 
 
@@ -38,9 +39,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     config = metafunc.config
     default = "synthetic:llama-3.2-1b" if active_run(config).choices.board.can_offload else "synthetic:100m"
     models = config.option.jetson_model or [default]
-    typed_here = [
-        m if m.startswith(("hf://", "synthetic:")) else typed_path(m, config.invocation_params.dir) for m in models
-    ]
+    typed_here = [m if m.startswith(SCHEMES) else typed_path(m, config.invocation_params.dir) for m in models]
     metafunc.parametrize("source", typed_here, ids=[Path(model).name.removesuffix(".gguf") for model in models])
 
 

@@ -17,14 +17,14 @@ from pytest_jetson.board.root import Root
 from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_of, limits_of, print_json
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.models.memory import bytes_per_token
-from pytest_jetson.models.sources import open_model
+from pytest_jetson.models.sources import SOURCE_FORMS, open_model
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import format_figure
 from pytest_jetson.sim.tree import create_board
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a path, hf://owner/repo/file.gguf or synthetic:SHAPE")
+    parser.add_argument("model", metavar="MODEL", help=SOURCE_FORMS)
     parser.add_argument("--n-ctx", metavar="N", type=int, required=True, help="the context")
     parser.add_argument("--type-k", metavar="TYPE", help="the key cache's type (f16)")
     parser.add_argument("--type-v", metavar="TYPE", help="the value cache's type (f16)")

@@ -10,6 +10,7 @@ from pytest_jetson.cli.arguments import limits_of
 from pytest_jetson.cli.fit import add_target, fit_on, target
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.models.memory import CELL_PADDING
+from pytest_jetson.models.sources import SCHEMES, SOURCE_FORMS
 
 _USUAL_CONTEXT = 4096
 _SUITE = '''"""Record with `pytest --jetson-save`, commit baselines/, and gate with `pytest`."""
@@ -27,9 +28,7 @@ def test_throughput(load_gguf, source, n_ctx):
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "models", metavar="MODEL", nargs="+", help="a path, hf://owner/repo/file.gguf or synthetic:SHAPE"
-    )
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=SOURCE_FORMS)
     parser.add_argument("--output", metavar="FILE", type=Path, default=Path("test_llm.py"), help="(test_llm.py)")
     add_target(parser)
 
@@ -58,7 +57,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _expression(source: str, output: Path) -> str:
-    if source.startswith(("hf://", "synthetic:", "/", "~")):
+    if source.startswith((*SCHEMES, "/", "~")):
         return _literal(source)
     return f"HERE / {_literal(os.path.relpath(source, output.parent))}"
 

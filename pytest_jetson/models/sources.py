@@ -1,4 +1,4 @@
-"""Turns a path, `hf://owner/repo/file.gguf` or `synthetic:SHAPE` into a model on disk."""
+"""Turns a path, `hf://owner/repo/file.gguf`, `ollama://NAME:TAG` or `synthetic:SHAPE` into a model on disk."""
 
 import os
 from collections.abc import Callable
@@ -9,12 +9,15 @@ from pathlib import Path
 
 from pytest_jetson.atomic import replacing
 from pytest_jetson.errors import JetsonError, naming
+from pytest_jetson.models import ollama_store
 from pytest_jetson.models.digest import content_sha256
 from pytest_jetson.models.header import Header, part_names, read_header
 from pytest_jetson.models.layout import Layout, read_layout
 from pytest_jetson.paths import typed_path
 
 Progress = Callable[[str], None]
+SCHEMES = ("hf://", ollama_store.SCHEME, "synthetic:")  # A source that starts otherwise is a path.
+SOURCE_FORMS = "a path, hf://owner/repo/file.gguf, ollama://NAME:TAG or synthetic:SHAPE"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class ModelFile:
     name: str
     header: Header
     layout: Layout
+    ollama_manifest: Path | None = None  # lists the template and parameters that Ollama keeps with the weights
 
     @property
     def path(self) -> Path:
@@ -44,16 +48,20 @@ def cache_folder() -> Path:
 
 def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = lambda _: None) -> ModelFile:
     if not isinstance(source, str | os.PathLike):
-        raise JetsonError(f"a model is a path, hf://owner/repo/file.gguf or synthetic:SHAPE, got {source!r}")
+        raise JetsonError(f"a model is {SOURCE_FORMS}, got {source!r}")
     text = os.fspath(source)
-    if text.startswith("synthetic:"):
+    manifest = None
+    if text.startswith(ollama_store.SCHEME):
+        stored = ollama_store.find_model(text)
+        name, path, manifest = stored.name, stored.weights, stored.manifest
+    elif text.startswith("synthetic:"):
         name, path = text, _synthetic(text.removeprefix("synthetic:"), progress)
     else:
         path = _from_hub(text, progress) if text.startswith("hf://") else typed_path(text, base)
         name = part_names(path.name)[0]
     header = read_header(path)
     with naming(f"cannot use the model {path}"):
-        return ModelFile(name, header, read_layout(header))
+        return ModelFile(name, header, read_layout(header), manifest)
 
 
 def _synthetic(shape: str, progress: Progress) -> Path:
