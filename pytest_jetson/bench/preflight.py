@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_jetson.board.board import Board
 from pytest_jetson.models.memory import CELL_PADDING, estimate_budget
-from pytest_jetson.models.sources import ModelFile
+from pytest_jetson.models.sources import ModelOutline
 from pytest_jetson.records.evidence import Budget, Load
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.settings import Settings
@@ -45,13 +45,13 @@ class Room:
 
 @dataclass(frozen=True)
 class Fit:
-    model: ModelFile
+    model: ModelOutline
     settings: Settings
     room: Room
     budget: Budget
 
     @classmethod
-    def from_header(cls, model: ModelFile, settings: Settings, room: Room) -> "Fit":
+    def from_header(cls, model: ModelOutline, settings: Settings, room: Room) -> "Fit":
         return cls(model, settings, room, estimate_budget(model.header, model.layout, settings))
 
     def corrected(self, dry_run: Load | None) -> "Fit":

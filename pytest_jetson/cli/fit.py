@@ -17,7 +17,7 @@ from pytest_jetson.board.root import Root
 from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_of, limits_of, print_json
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.models.memory import bytes_per_token
-from pytest_jetson.models.sources import SOURCE_FORMS, open_model
+from pytest_jetson.models.sources import SOURCE_FORMS, outline_model
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import format_figure
 from pytest_jetson.sim.tree import create_board
@@ -55,7 +55,8 @@ def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom:
     settings = Settings.from_keywords(keywords, can_offload=board.is_jetson)
     if not (room := Room.on(board, settings, min_headroom)):
         raise JetsonError("/proc/meminfo gives no MemAvailable here. Name a board with --board")
-    return Fit.from_header(open_model(source, Path.cwd(), lambda text: print(text, file=sys.stderr)), settings, room)
+    model = outline_model(source, Path.cwd(), lambda text: print(text, file=sys.stderr))
+    return Fit.from_header(model, settings, room)
 
 
 def run(arguments: Namespace) -> int:

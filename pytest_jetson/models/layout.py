@@ -3,24 +3,11 @@
 from dataclasses import dataclass
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.models.header import Header, Skipped
+from pytest_jetson.models.architectures import ARCHITECTURES, Architecture
+from pytest_jetson.models.cursor import Skipped
+from pytest_jetson.models.header import Header
 
 _MOST_LAYERS = 4096
-# Architectures whose files name a window but not its layers: one layer in this many has full attention.
-_WINDOW_PERIODS = {
-    "gemma2": 2,
-    "gemma3": 6,
-    "gemma3n": 5,
-    "gpt-oss": 2,
-    "cohere2": 4,
-    "exaone4": 4,
-    "exaone-moe": 4,
-    "olmo2": 4,
-    "afmoe": 4,
-    "plamo3": 8,
-}
-_ATTENTION_PERIODS = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4}
-_ATTENTION_BESIDE_STATE = {"falcon-h1"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +20,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class Layout:
-    layers: tuple[Layer, ...]
-    n_layers_run: int
+    layers: tuple[Layer, ...]  # of every pass
+    n_layers_run: int  # in one pass
+    n_passes: int
     n_embd: int
     n_ff: int
     n_head: int
@@ -46,7 +34,9 @@ class Layout:
 class _Keys:
     def __init__(self, header: Header) -> None:
         self.architecture = str(header.metadata.get("general.architecture", ""))
+        self.fixed = ARCHITECTURES.get(self.architecture, Architecture())
         self._metadata = header.metadata
+        self._largest: dict[str, object] = {}
 
     def raw(self, key: str) -> object:
         return self._metadata.get(f"{self.architecture}.{key}")
@@ -55,7 +45,11 @@ class _Keys:
         """A count, which some models give for each layer. Without a layer, the largest."""
         value = self.raw(key)
         if isinstance(value, list) and value:
-            value = max(value) if layer is None else value[layer % len(value)]
+            if key not in self._largest:
+                self._largest[key] = max(value)
+            value = self._largest[key] if layer is None else value[layer % len(value)]
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)  # Some converters have written counts as floats.
         if value is None:
             return default
         if not isinstance(value, int) or not 0 <= value < 2**32:
@@ -70,11 +64,15 @@ def read_layout(header: Header) -> Layout:
         raise JetsonError(f"it is no language model, or is damaged: its header gives {n_layer:,} layers")
     # Layers that predict ahead are not run, and layers that share a cache keep none.
     n_run = n_layer - keys.get("nextn_predict_layers")
-    n_caching = n_run - keys.get("attention.shared_kv_layers")
+    n_caching = keys.fixed.caching_layers or n_run - keys.get("attention.shared_kv_layers")
+    n_passes = keys.get("num_loops", 1) if keys.fixed.loops else 1
+    if not 0 < n_passes * n_layer <= _MOST_LAYERS:
+        raise JetsonError(f"its header is damaged: it gives {n_passes:,} passes over {n_layer:,} layers")
     experts = keys.get("expert_count")
     return Layout(
-        layers=tuple(_layer(keys, index) if index < n_caching else Layer() for index in range(n_layer)),
+        layers=tuple(_layer(keys, index) if index < n_caching else Layer() for index in range(n_layer)) * n_passes,
         n_layers_run=n_run,
+        n_passes=n_passes,
         n_embd=keys.get("embedding_length"),
         n_ff=keys.get("feed_forward_length"),
         n_head=keys.get("attention.head_count"),
@@ -92,7 +90,7 @@ def _vocabulary_size(header: Header, keys: _Keys) -> int:
 def _layer(keys: _Keys, index: int) -> Layer:
     heads = keys.get("attention.head_count", layer=index)
     kv_heads = keys.get("attention.head_count_kv", heads, layer=index)
-    period = keys.get("full_attention_interval", _ATTENTION_PERIODS.get(keys.architecture, 0))
+    period = keys.get("full_attention_interval", keys.fixed.attention_period)
     if kv_heads == 0 or keys.get("wkv.head_size") or (period and (index + 1) % period):
         # In Nemotron-H a layer is attention, feed-forward or recurrent, and only one of them.
         only_ffn = keys.architecture.startswith("nemotron_h") and keys.get("feed_forward_length", layer=index)
@@ -105,18 +103,21 @@ def _layer(keys: _Keys, index: int) -> Layer:
         value_size = keys.get("attention.value_length_swa", value_size)
     if keys.get("attention.key_length_mla"):
         value_size = 0  # Latent attention reads its values out of the key cache.
-    state_bytes = _state_bytes(keys) if keys.architecture in _ATTENTION_BESIDE_STATE else 0
+    state_bytes = _state_bytes(keys) if keys.fixed.state_beside_attention else 0
     return Layer(kv_heads * key_size, kv_heads * value_size, window, state_bytes)
 
 
 def _window(keys: _Keys, index: int) -> int | None:
-    pattern = "attention.sliding_window_pattern"
+    fixed, pattern = keys.fixed, "attention.sliding_window_pattern"
+    if fixed.windows_at_layers not in (None, keys.get("block_count")):
+        return None
     if isinstance(keys.raw(pattern), list):
         windowed = bool(keys.get(pattern, layer=index))
     else:
-        period = keys.get(pattern, _WINDOW_PERIODS.get(keys.architecture, 1))
-        windowed = period == 0 or (index + 1) % period != 0
-    return (keys.get("attention.sliding_window") or None) if windowed else None
+        period = keys.get(pattern, fixed.window_period)
+        windowed = period == 0 or index % period != (0 if fixed.full_first else period - 1)
+    named = keys.get("attention.sliding_window", fixed.default_window)
+    return (fixed.fixed_window or named) if windowed and named else None
 
 
 def _state_bytes(keys: _Keys) -> int:

@@ -78,10 +78,15 @@ def _shares_read(header: Header, layout: Layout) -> list[tuple[Tensor, float]]:
     if not _is_tied(header):
         looked_up.add("token_embd.weight")
     return [
-        (tensor, layout.active_expert_share if "exps." in tensor.name else 1.0)
+        (tensor, _times_read(tensor, layout))
         for tensor in header.tensors
         if tensor.name not in looked_up and _block_index(tensor) < layout.n_layers_run
     ]
+
+
+def _times_read(tensor: Tensor, layout: Layout) -> float:
+    passes = layout.n_passes if _block_index(tensor) >= 0 else 1
+    return passes * (layout.active_expert_share if "exps." in tensor.name else 1.0)
 
 
 def _block_index(tensor: Tensor) -> int:

@@ -21,11 +21,17 @@ SOURCE_FORMS = "a path, hf://owner/repo/file.gguf, ollama://NAME:TAG or syntheti
 
 
 @dataclass(frozen=True)
-class ModelFile:
+class ModelOutline:
+    """What a header says of a model, which is enough for its budget and its ceiling."""
+
     name: str
     header: Header
     layout: Layout
     ollama_manifest: Path | None = None  # lists the template and parameters that Ollama keeps with the weights
+
+
+class ModelFile(ModelOutline):
+    """A model that is on disk."""
 
     @property
     def path(self) -> Path:
@@ -64,19 +70,29 @@ def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = 
         return ModelFile(name, header, read_layout(header), manifest)
 
 
-def _synthetic(shape: str, progress: Progress) -> Path:
-    from pytest_jetson.models.synthetic import SHAPES, write_model
+def outline_model(source: str, base: Path, progress: Progress = lambda _: None) -> ModelOutline:
+    """For those who will not run the model: a synthetic one's weights are not written."""
+    if not source.startswith("synthetic:"):
+        return open_model(source, base, progress)
+    from pytest_jetson.models.synthetic import model_header, shape_named
 
-    if shape not in SHAPES:
-        raise JetsonError(f"there is no synthetic model {shape!r}. The shapes are {', '.join(SHAPES)}")
-    path = cache_folder() / "synthetic" / f"{shape}.gguf"
+    name = source.removeprefix("synthetic:")
+    header = model_header(name, shape_named(name))
+    return ModelOutline(source, header, read_layout(header))
+
+
+def _synthetic(name: str, progress: Progress) -> Path:
+    from pytest_jetson.models.synthetic import shape_named, write_model
+
+    shape = shape_named(name)
+    path = cache_folder() / "synthetic" / f"{name}.gguf"
     with suppress(JetsonError):
         read_header(path)
         return path
-    progress(f"writing synthetic:{shape} to {path}")
+    progress(f"writing synthetic:{name} to {path}")
     try:
         with replacing(path) as scratch:
-            write_model(scratch, shape, SHAPES[shape])
+            write_model(scratch, name, shape)
     except OSError as error:
         raise JetsonError(f"cannot write {path}: {error.strerror}. XDG_CACHE_HOME chooses another place") from None
     return path

@@ -4,6 +4,7 @@ Baselines name a model by its hash, so a change to these bytes makes users recor
 """
 
 import math
+import tempfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from pathlib import Path
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFWriter, LlamaFileType, TokenType
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.models.header import Header, parse_header
 
 _F32, _Q4_K, _Q6_K = GGMLQuantizationType.F32, GGMLQuantizationType.Q4_K, GGMLQuantizationType.Q6_K
 _BLOCKS_AT_ONCE = 8192
@@ -38,6 +42,12 @@ SHAPES = {
 }
 
 
+def shape_named(name: str) -> Shape:
+    if name not in SHAPES:
+        raise JetsonError(f"there is no synthetic model {name!r}. The shapes are {', '.join(SHAPES)}")
+    return SHAPES[name]
+
+
 @dataclass(frozen=True)
 class _Weights:
     name: str
@@ -51,21 +61,32 @@ class _Weights:
         return math.prod(self.shape) // block * size
 
 
+def model_header(name: str, shape: Shape) -> Header:
+    """The header that the model would have, without writing its weights."""
+    data_bytes = sum(tensor.size_bytes + -tensor.size_bytes % _ALIGNMENT for tensor in _tensors(shape))
+    with tempfile.TemporaryDirectory() as folder:
+        _write_header(path := Path(folder) / "header.gguf", name, shape)
+        return parse_header(path.read_bytes(), data_bytes=data_bytes)
+
+
 def write_model(path: Path, name: str, shape: Shape) -> None:
+    _write_header(path, name, shape)
+    with path.open("ab") as file:
+        for tensor in _tensors(shape):
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.writelines(_chunks(tensor))
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+
+
+def _write_header(path: Path, name: str, shape: Shape) -> None:
     writer = GGUFWriter(path, "llama")
     _describe(writer, name, shape)
-    tensors = list(_tensors(shape))
-    for tensor in tensors:
+    for tensor in _tensors(shape):
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size_bytes, tensor.kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    with path.open("ab") as file:
-        for tensor in tensors:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            file.writelines(_chunks(tensor))
-        file.write(bytes(-file.tell() % _ALIGNMENT))
 
 
 def _describe(writer: GGUFWriter, name: str, shape: Shape) -> None:

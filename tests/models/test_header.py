@@ -15,7 +15,7 @@ from pytest_jetson.errors import JetsonError
 from pytest_jetson.models.header import parse_header
 from pytest_jetson.models.layout import read_layout
 from pytest_jetson.models.memory import bytes_per_token, estimate_budget
-from pytest_jetson.models.sources import open_model
+from pytest_jetson.models.sources import open_model, outline_model
 from pytest_jetson.records.settings import Settings, Workload
 from tests.support.seeded import seeded
 
@@ -28,6 +28,16 @@ def test_it_agrees_with_ggufs_own_reader(tiny):
 
 def test_synthetic_bytes_are_the_same_everywhere(tiny):
     assert tiny.sha256 == "7900004e4fbd733d069b1419c67fc661cd550e30051c38b88f54bea898b9f643"
+
+
+def test_fit_and_init_write_no_synthetic_weights(tiny, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache := tmp_path / "cache"))
+    outline = outline_model("synthetic:tiny", tmp_path)
+    assert (outline.header.tensors, outline.layout) == (tiny.header.tensors, tiny.layout)
+    said = cli("fit", "synthetic:llama-3.2-1b", "--n-ctx=4096", "--board=orin-nano-super", "--json")
+    assert round(said.json["bytes_per_token"] / 1e6) == 800
+    assert cli("init", "synthetic:100m", "--board=orin-nano-super", f"--output={tmp_path}/test_it.py").status == 0
+    assert not cache.exists()
 
 
 @seeded
