@@ -21,10 +21,11 @@ from pytest_jetson.report import words
 from pytest_jetson.report.failure import explain
 from pytest_jetson.report.merge import merge
 from pytest_jetson.report.terminal import summary
+from pytest_jetson.store import wire
 from pytest_jetson.store.baselines import Baselines, read_baseline
-from pytest_jetson.store.codec import FORMAT, read_bytes, to_plain
+from pytest_jetson.store.codec import read_bytes, to_plain
 from pytest_jetson.store.llama_bench import BenchFile, parse_llama_bench
-from pytest_jetson.store.runs import read_run
+from pytest_jetson.store.runs import LARGEST_RECORD_BYTES, read_run
 
 BAD_INPUT = 129
 _VERDICTS = {FINE: "fine", REGRESSION: "regression", CANNOT_TELL: "cannot tell"}
@@ -58,7 +59,14 @@ def run(arguments: Namespace) -> int:
         notes += [f"in NEW, {problem}" for problem in new.problems]
         status = status or CANNOT_TELL
     if arguments.json:
-        print_json({"format": FORMAT, "verdict": _VERDICTS[status], "notes": notes, "results": to_plain(results)})
+        print_json(
+            {
+                "format": wire.FORMAT,
+                "verdict": _VERDICTS[status],
+                "notes": notes,
+                "results": to_plain(results, list[wire.Result]),
+            }
+        )
         return status
     for result in results:
         if result.failed:
@@ -71,7 +79,7 @@ def _read(path: Path) -> Run | BenchFile:
     if path.is_dir():
         return _from_baselines(list(Baselines(path).files()))
     with naming(f"cannot read {path}"):
-        data = read_bytes(path)
+        data = read_bytes(path, LARGEST_RECORD_BYTES)
         text = data.decode(json.detect_encoding(data), errors="replace")
     if re.search(r'"format"\s*:', text):
         return read_run(path) if re.search(r'"results"\s*:', text) else _from_baselines([path])

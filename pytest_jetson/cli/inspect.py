@@ -18,6 +18,7 @@ from pytest_jetson.gates.memory import pressure_findings
 from pytest_jetson.gates.throttling import throttling_findings
 from pytest_jetson.records.findings import apply_waivers
 from pytest_jetson.records.units import MIB
+from pytest_jetson.store import wire
 from pytest_jetson.store.codec import to_plain
 
 _LONGEST_LINE = 1 << 16
@@ -63,7 +64,7 @@ def run(arguments: Namespace) -> int:
         "held_gpu_mhz": seen.held_gpu_hz and seen.held_gpu_hz // 10**6,
     }
     if arguments.json:
-        print_json(figures | {"findings": to_plain(findings)})
+        print_json(figures | {"findings": to_plain(findings, list[wire.Finding])})
     else:
         print(*(f"{name:<16} {value}" for name, value in figures.items() if value is not None), sep="\n")
         if seen.held_gpu_hz is None:

@@ -16,9 +16,12 @@ from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.paths import nearest_existing
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Measurement
-from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, readable_json, to_plain
+from pytest_jetson.records.units import MIB
+from pytest_jetson.store import wire
+from pytest_jetson.store.codec import from_plain, parse_json, read_bytes, readable_json, to_plain
 
 FULL_ROUNDS = 5
+LARGEST_BASELINE_BYTES = 4 * MIB
 
 
 def slug(text: str, longest: int) -> str:
@@ -33,13 +36,13 @@ def _test_words(test: str) -> str:
 
 def read_baseline(path: Path) -> Measurement:
     with naming(f"cannot read {path}"):
-        return from_json(read_bytes(path), "baseline", Measurement)
+        return from_plain(parse_json(read_bytes(path, LARGEST_BASELINE_BYTES)), wire.Baseline, Measurement)
 
 
 def read_label(path: Path) -> tuple[str, str]:
     """The test and name that a file is of, without the cost of checking the rest."""
     try:
-        fields = json.loads(read_bytes(path))
+        fields = json.loads(read_bytes(path, LARGEST_BASELINE_BYTES))
         return str(fields["test"]), str(fields["name"])
     except (ValueError, KeyError, TypeError, RecursionError):
         raise JetsonError(f"{path} is no baseline") from None
@@ -75,11 +78,11 @@ class Baselines:
 
     def save(self, measurement: Measurement) -> Path:
         telemetry = measurement.telemetry and replace(measurement.telemetry, timeline=None)
-        fields = to_plain(replace(measurement, telemetry=telemetry, budget=None))
+        fields = to_plain(replace(measurement, telemetry=telemetry, budget=None), wire.Baseline)
         del fields["token_ms"]
         path = self.path(measurement)
         try:
-            write_text(path, readable_json({"format": FORMAT, **fields}))
+            write_text(path, readable_json({"format": wire.FORMAT, **fields}))
         except OSError as error:
             raise JetsonError(f"cannot write the baseline {path}: {error.strerror}") from None
         return path

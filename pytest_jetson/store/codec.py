@@ -1,37 +1,22 @@
-"""Records to JSON and back, checked against the schema."""
+"""Records to JSON and back, by way of the wire format."""
 
 import json
 import re
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-import cattrs
+import msgspec
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.findings import KINDS, Finding
+from pytest_jetson.records.units import format_bytes
+from pytest_jetson.store.wire import FORMAT
 
-FORMAT = 1
 T = TypeVar("T")
 
 
-def _finding(fields: dict[str, Any], _: type) -> Finding:
-    if fields["code"] not in KINDS:
-        raise JetsonError(f"it has a finding {fields['code']!r} that this version does not know. Upgrade pytest-jetson")
-    return Finding(fields["code"], fields["message"], fields.get("remedy", ""), fields["waived"])
-
-
-_converter = cattrs.Converter(detailed_validation=False)
-_converter.register_unstructure_hook(
-    Finding, lambda finding: {"code": finding.code, "kind": finding.kind, **vars(finding)}
-)
-_converter.register_structure_hook(Finding, _finding)
-
-
-def to_plain(record: object) -> Any:
+def to_plain(record: object, wire_type: Any) -> Any:
     """Dicts and lists. What was not measured is absent, not null."""
-    return _without_none(_converter.unstructure(record))
+    return _without_none(msgspec.to_builtins(msgspec.convert(record, wire_type, from_attributes=True)))
 
 
 def _without_none(value: Any) -> Any:
@@ -42,53 +27,49 @@ def _without_none(value: Any) -> Any:
     return value
 
 
+def from_plain(fields: Any, wire_type: type, record_type: type[T]) -> T:
+    """A whole file's content. An error names the cause, and the caller the file."""
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise JetsonError('it does not say "format": 1, so it is no file of pytest-jetson')
+    if version > FORMAT:
+        raise JetsonError(f"it is in format {version}, and this version reads up to {FORMAT}. Upgrade pytest-jetson")
+    try:
+        return msgspec.convert(msgspec.convert(fields, wire_type), record_type, from_attributes=True)
+    except msgspec.ValidationError as error:
+        raise JetsonError(f"it has a missing or mistyped field: {str(error)[-300:]}") from None
+
+
 def readable_json(data: object) -> str:
     """Indented, with each list of numbers on one line, so that a diff shows one line a figure."""
     text = json.dumps(data, indent=2, allow_nan=False, ensure_ascii=False)
     return re.sub(r"\[\n[-+.,\deE\s]+\]", lambda found: f"[{' '.join(found[0][1:-1].split())}]", text) + "\n"
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            # A pipe has no size, so the read is bounded too.
+            if path.stat().st_size <= most_bytes and len(data := file.read(most_bytes + 1)) <= most_bytes:
+                return data
     except OSError as error:
         raise JetsonError(error.strerror or str(error)) from None
+    raise JetsonError(f"it is larger than {format_bytes(most_bytes)}, the limit for such a file")
 
 
-def from_json(data: bytes, kind: str, record_type: type[T]) -> T:
-    """`kind` is the schema's name for the file. An error names the cause, and the caller the file."""
-    fields = _parse(data)
-    version = fields.get("format") if isinstance(fields, dict) else None
-    if type(version) is int and version > FORMAT:
-        raise JetsonError(f"it is in format {version}, and this version reads up to {FORMAT}. Upgrade pytest-jetson")
-    from jsonschema.exceptions import best_match
-
-    if error := best_match(_validator(kind).iter_errors(fields)):
-        raise JetsonError(f"it does not fit the schema at {error.json_path}: {error.message[-160:]}")
-    try:
-        return _converter.structure(fields, record_type)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise JetsonError(f"it has a missing or mistyped field: {error}") from None
-
-
-def _parse(data: bytes) -> Any:
+def parse_json(data: bytes) -> Any:
     def refuse(constant: str) -> NoReturn:
         raise JetsonError(f"it holds {constant}, which is no measurement")
 
-    if not data.strip():
+    if not data or data.isspace():
         raise JetsonError("it is empty")
-    if conflict := re.search(rb"^<{7}", data, re.M):
-        line = data.count(b"\n", 0, conflict.start()) + 1
-        raise JetsonError(f"it has an unresolved merge conflict at line {line}")
+    # A record has one object or array in a hundred bytes or more. Each takes 64 bytes of memory, however empty.
+    if (containers := data.count(b"{") + data.count(b"[")) > max(500_000, len(data) // 40):
+        raise JetsonError(f"it has {containers:,} objects and arrays, more than a record of its size can have")
     try:
         return json.loads(data, parse_constant=refuse)
     except (ValueError, RecursionError) as error:
+        if conflict := re.search(rb"^<{7}", data, re.M):
+            line = data.count(b"\n", 0, conflict.start()) + 1
+            raise JetsonError(f"it has an unresolved merge conflict at line {line}") from None
         raise JetsonError(f"it is not valid JSON: {error}") from None
-
-
-@cache
-def _validator(kind: str) -> Any:
-    from jsonschema import Draft202012Validator
-
-    schema = json.loads(files(__package__).joinpath("schema.json").read_bytes())
-    return Draft202012Validator({"$defs": schema["$defs"], "$ref": f"#/$defs/{kind}"})

@@ -7,12 +7,16 @@ from pathlib import Path
 from pytest_jetson.atomic import write_output
 from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.results import Result, Run
-from pytest_jetson.store.codec import FORMAT, from_json, read_bytes, to_plain
+from pytest_jetson.records.units import MIB
+from pytest_jetson.store import wire
+from pytest_jetson.store.codec import from_plain, parse_json, read_bytes, to_plain
+
+LARGEST_RECORD_BYTES = 128 * MIB
 
 
 def read_run(path: Path) -> Run:
     with naming(f"cannot read the run record {path}"):
-        return from_json(read_bytes(path), "run", Run)
+        return from_plain(parse_json(read_bytes(path, LARGEST_RECORD_BYTES)), wire.RunRecord, Run)
 
 
 class RunWriter:
@@ -24,10 +28,11 @@ class RunWriter:
 
     def write(self, run: Run) -> None:
         self._lines = {
-            id(result): self._lines.get(id(result)) or (result, json.dumps(to_plain(result), allow_nan=False))
+            id(result): self._lines.get(id(result))
+            or (result, json.dumps(to_plain(result, wire.Result), allow_nan=False))
             for result in run.results
         }
-        head = {"format": FORMAT, **to_plain(replace(run, results=()))}
+        head = {"format": wire.FORMAT, **to_plain(replace(run, results=()), wire.RunRecord)}
         del head["results"]
         results = ",\n".join(self._lines[id(result)][1] for result in run.results)
         try:

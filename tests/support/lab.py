@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 # pytester unloads what a run imports, and compiled modules cannot be loaded twice.
 import gguf  # noqa: F401
 import jinja2  # noqa: F401
-import jsonschema  # noqa: F401
+import msgspec  # noqa: F401
 import pytest_benchmark.plugin  # noqa: F401
 import scipy.special  # noqa: F401
 

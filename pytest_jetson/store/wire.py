@@ -1,0 +1,226 @@
+"""Format 1 of baselines and run records: which keys a file has, and what each may hold.
+
+Each class mirrors a record, attribute for attribute. To rename an attribute, rename it here too and keep its key
+with `field(name="old_key")`. A new key needs a default, and a line in schema.json.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, ValidationError, convert, field
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.findings import KINDS
+
+FORMAT = 1
+MOST_RESULTS = 50_000
+
+# JSON's 1e999 reads as infinity, which these bounds keep out.
+Number = Annotated[float, Meta(ge=-1e18, le=1e18)]
+Positive = Annotated[float, Meta(ge=1e-15, le=1e15)]
+Count = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Column = tuple[Number | None, ...]
+_RATES_AND_TIMES = ("_tok_s", "_ms", "_mj_per_token")  # Their logarithms are taken.
+
+
+class Board(Struct, kw_only=True):
+    module: str
+    mode: str
+    is_jetson: bool
+    simulated: bool = False
+    label: str | None = None
+    mode_id: Count | None = None
+    locked: bool = False
+    bandwidth_gb_s: Positive | None = None
+    bandwidth_source: str = ""
+    caps_hz: dict[str, Count] = {}
+    cuda_cores: Count | None = None
+    trip_c: Number | None = None
+    cpu_cache_bytes: Count | None = None
+    card_swap: tuple[str, ...] = ()
+    unreadable: tuple[str, ...] = ()
+
+
+class Model(Struct, kw_only=True):
+    name: str
+    sha256: str
+    bytes_per_token: Annotated[int, Meta(ge=1, le=2**63 - 1)]
+    active_parameters: Count
+
+
+class Settings(Struct, kw_only=True):
+    n_ctx: Count
+    n_gpu_layers: Count
+    n_batch: Count = 2048
+    n_ubatch: Count = 512
+    n_threads: Count | None = None
+    flash_attn: bool = True
+    type_k: str = "f16"
+    type_v: str = "f16"
+    use_mmap: bool = True
+
+
+class Workload(Struct, kw_only=True):
+    method: Literal["measure", "request", "soak"]
+    n_prompt: Count = 0
+    n_gen: Count = 0
+    n_depth: Count = 0
+    repetitions: Count = 1
+    duration_s: Number | None = None
+
+
+class Load(Struct, kw_only=True):
+    gpu_layers: Count = 0
+    total_layers: Count | None = None
+    weights_bytes: Count | None = None
+    mapped_bytes: Count = 0
+    kv_bytes: Count | None = None
+    kv_gpu_share: Number | None = None
+    compute_bytes: Count | None = None
+    graph_splits: Count | None = None
+    attention_on_cpu: bool = False
+
+
+class Budget(Struct, kw_only=True):
+    weights_bytes: Count
+    kv_bytes: Count
+    compute_bytes: Count
+    runtime_bytes: Count
+    source: str
+
+
+class Timeline(Struct, kw_only=True):
+    time_s: tuple[Number, ...] = ()
+    phase: tuple[str, ...] = ()
+    gpu_mhz: Column = ()
+    cpu_mhz: Column = ()
+    emc_mhz: Column = ()
+    temp_c: Column = ()
+    power_w: Column = ()
+
+
+class Telemetry(Struct, kw_only=True):
+    samples: Count = 0
+    duration_s: Number = 0.0
+    lowest_available_bytes: Count | None = None
+    lowest_free_bytes: Count | None = None
+    lowest_cma_free_bytes: Count | None = None
+    swap_growth_bytes: Count | None = None
+    swapped_in_bytes: Count | None = None
+    peak_temp_c: Number | None = None
+    cooling: dict[str, str] = {}
+    lowered_caps_hz: dict[str, Count] = {}
+    mode_changes: tuple[str, ...] = ()
+    held_gpu_hz: Count | None = None
+    gpu_fall_hz: tuple[Count, Count] | None = None
+    over_current_events: Count | None = None
+    has_power: bool = False
+    timeline: Timeline | None = None
+
+
+class Prediction(Struct, kw_only=True):
+    tokens: Annotated[tuple[Count, ...], Meta(min_length=1)]
+    logprobs: Annotated[tuple[float, ...], Meta(min_length=1)]
+
+
+class Measurement(Struct, kw_only=True):
+    test: str
+    name: str
+    engine: str
+    board: Board
+    measured_at: str
+    model: Model | None = None
+    settings: Settings | None = None
+    workload: Workload | None = None
+    samples: dict[str, Any] = {}
+    figures: dict[str, Number] = {}
+    environment: dict[str, str] = {}
+    load: Load | None = None
+    budget: Budget | None = None
+    telemetry: Telemetry | None = None
+    fingerprint: tuple[Prediction, ...] = ()
+    long_fingerprint: tuple[Prediction, ...] = ()
+    finite: bool = True
+    token_ms: tuple[tuple[Number, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        self.samples = {name: _samples(name, values) for name, values in self.samples.items()}
+
+
+def _samples(name: str, values: object) -> tuple[float, ...]:
+    try:
+        kind = tuple[Positive, ...] if name.endswith(_RATES_AND_TIMES) else tuple[Number, ...]
+        checked: tuple[float, ...] = convert(values, kind)
+    except ValidationError as error:
+        raise ValueError(f"samples.{name}: {error}") from None
+    if not checked:
+        raise ValueError(f"samples.{name} is empty")
+    return checked
+
+
+class Baseline(Measurement, kw_only=True):
+    workload: Workload
+    samples: Annotated[dict[str, Any], Meta(min_length=1)] = field()
+
+
+class Finding(Struct, kw_only=True):
+    code: str
+    kind: Literal["regression", "conditions", "note"]
+    message: str
+    remedy: str = ""
+    waived: bool
+
+    def __post_init__(self) -> None:
+        if self.code not in KINDS:
+            raise JetsonError(f"it has a finding {self.code!r} that this version does not know. Upgrade pytest-jetson")
+
+
+class Comparison(Struct, kw_only=True):
+    metric: str
+    old: Number
+    new: Number
+    change: Number
+    tolerance: Number
+    verdict: Literal["worse", "fine", "better", "undecided"]
+    interval: tuple[Number, Number] | None = None
+
+
+class Change(Struct, kw_only=True):
+    what: str
+    old: str
+    new: str
+
+
+class Result(Struct, kw_only=True):
+    test: str
+    name: str
+    engine: str
+    board: str
+    mode: str
+    simulated: bool
+    metrics: dict[str, Number]
+    findings: tuple[Finding, ...]
+    baseline: Literal["", "gated", "recorded", "updated", "live"] = ""
+    comparisons: tuple[Comparison, ...] = ()
+    changed: tuple[Change, ...] = ()
+    same: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    error: str = ""
+    complete: bool = True
+    limits: dict[str, str] = {}
+    measurement: Measurement | None = None
+
+
+class Cell(Struct, kw_only=True):
+    test: str
+    mode: str
+
+
+class RunRecord(Struct, kw_only=True):
+    started_at: str = ""
+    board: str = ""
+    simulated: bool = False
+    setup: dict[str, str] = {}
+    finished: tuple[Cell, ...] = ()
+    pending: tuple[Cell, ...] = ()
+    problems: tuple[str, ...] = ()
+    results: Annotated[tuple[Result, ...], Meta(max_length=MOST_RESULTS)]
