@@ -9,10 +9,10 @@ from statistics import median
 
 from harness import OURS, PYTEST, finish, target, timed
 
-from pytest_jetson.bench.watch import Watch
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.root import Root
-from pytest_jetson.board.tally import Tally
+from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.models import synthetic
 from pytest_jetson.sim.tree import create_board
 
@@ -57,7 +57,7 @@ def idle(folder: Path) -> None:
 
 def sampler(folder: Path) -> None:
     sim = create_board(folder / "board", "orin-nano-super")
-    with Watch(Board(Root(sim.root, str(sim.bin)))) as watch, watch.recording(Tally()):
+    with Sampler(Board(Root(sim.root, str(sim.bin)))) as watch, watch.recording(TelemetryAccumulator()):
         start = time.process_time()
         time.sleep(10)
         share = (time.process_time() - start) / 10

@@ -14,7 +14,7 @@ from pytest_jetson.models.sources import open_model
 HERE = Path(__file__).parent.resolve()
 THEIRS = """
 import sys
-from pytest_jetson.engines.worker import Worker
+from pytest_jetson.engines.llama_cpp.worker import Worker
 sys.path.append({here!r})
 
 def test_decode(benchmark):

@@ -13,12 +13,12 @@ from typing import Any
 
 from harness import finish, interval, target
 
-from pytest_jetson.bench.watch import PERIOD_S, Watch
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.root import Root
-from pytest_jetson.board.tally import Tally
 from pytest_jetson.engines.choose import choose_engine, default_threads
 from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.measure.sampler import PERIOD_S, Sampler
 from pytest_jetson.models.sources import open_model
 from pytest_jetson.records.settings import Settings, Workload
 from pytest_jetson.sim.tree import create_board
@@ -26,7 +26,7 @@ from pytest_jetson.sim.tree import create_board
 FACTOR, PAIRS = 10, 200
 
 
-def ratios(watch: Watch, session: Any) -> list[float]:
+def ratios(watch: Sampler, session: Any) -> list[float]:
     sampling = threading.Event()
 
     def sample() -> None:
@@ -50,8 +50,11 @@ if __name__ == "__main__":
     job = Job(model.path, model.layout.n_vocab, Settings(256, 0), default_threads(), Workload("measure", 0, 16))
     with tempfile.TemporaryDirectory() as scratch:
         sim = create_board(Path(scratch), "orin-nano-super")
-        watch = Watch(Board(Root(sim.root, str(sim.bin))))
-        with closing(choose_engine("python", Path()).start(job, Supervision(60))) as session, watch.recording(Tally()):
+        watch = Sampler(Board(Root(sim.root, str(sim.bin))))
+        with (
+            closing(choose_engine("python", Path()).start(job, Supervision(60))) as session,
+            watch.recording(TelemetryAccumulator()),
+        ):
             change, low, high = (value / FACTOR for value in interval(ratios(watch, session)))
     target(
         f"watching changes decode by {change:+.2%}, 95% interval {low:+.2%} to {high:+.2%} (under 1%)",

@@ -10,7 +10,7 @@ from pytest_jetson.records.findings import KINDS
 from pytest_jetson.records.limits import LIMITS
 
 PROJECT = Path(__file__).parents[1]
-LEVELS = {"records": 0, "board": 1, "models": 1, "engines": 1, "gates": 2, "store": 3, "report": 4, "bench": 5}
+LEVELS = {"records": 0, "board": 1, "models": 1, "engines": 1, "gates": 2, "store": 3, "report": 4, "measure": 5}
 LEVELS |= {"sim": 6, "cli": 7, "plugin": 7}
 
 
@@ -23,8 +23,8 @@ def imports(path):
 
 
 def test_imports_point_down():
-    for path in PROJECT.glob("pytest_jetson/*/*.py"):
-        package = path.parent.name
+    for path in PROJECT.glob("pytest_jetson/*/**/*.py"):
+        package = path.relative_to(PROJECT).parts[1]
         for top, other, *_ in ([*name.split("."), ""] for name in imports(path)):
             assert top != "pytest" or package == "plugin", path
             if top == "pytest_jetson":

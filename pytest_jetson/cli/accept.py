@@ -12,7 +12,7 @@ from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.verdict import blockers, old_and_new
 from pytest_jetson.records.results import Measurement, Result, cell_key
 from pytest_jetson.records.units import counted
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 from pytest_jetson.store.baselines import Baselines, require_writable
 from pytest_jetson.store.runs import read_run
 
@@ -48,7 +48,7 @@ def run(arguments: Namespace) -> int:
         old = None
         with suppress(JetsonError):
             old = baselines.load(measurement)
-        print(f"{words.title(result)}: {old_and_new(old, result)}\n  {baselines.save(measurement)}")
+        print(f"{formatting.title(result)}: {old_and_new(old, result)}\n  {baselines.save(measurement)}")
     print(*refused, f"{counted(len(due), 'baseline')} written, {counted(len(refused), 'test')} refused", sep="\n")
     return 1 if refused or not due else 0
 

@@ -12,7 +12,7 @@ from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Result
-from pytest_jetson.store.llama_bench import BenchFile, Row
+from pytest_jetson.store.importers.llama_bench import BenchFile, Row
 
 ONE_PROCESS = "one process a side: the interval shows its repetitions' spread, which understates that between runs"
 _UNKNOWN = BoardState("unknown", "unknown", is_jetson=False)

@@ -15,16 +15,16 @@ from pytest_jetson.gates.offline import CANNOT_TELL, FINE, REGRESSION, compare_r
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.findings import KINDS
 from pytest_jetson.records.limits import LIMITS, Limits
-from pytest_jetson.records.results import Result, Run, series_key
+from pytest_jetson.records.results import Result, RunRecord, series_key
 from pytest_jetson.records.units import counted
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 from pytest_jetson.report.failure import explain
 from pytest_jetson.report.merge import merge
 from pytest_jetson.report.terminal import summary
 from pytest_jetson.store import wire
 from pytest_jetson.store.baselines import Baselines, read_baseline
 from pytest_jetson.store.codec import read_bytes, to_plain
-from pytest_jetson.store.llama_bench import BenchFile, parse_llama_bench
+from pytest_jetson.store.importers.llama_bench import BenchFile, parse_llama_bench
 from pytest_jetson.store.runs import LARGEST_RECORD_BYTES, read_run
 
 BAD_INPUT = 129
@@ -45,17 +45,19 @@ def run(arguments: Namespace) -> int:
     notes = []
     if isinstance(old, BenchFile) and isinstance(new, BenchFile):
         results = compare_rows(old, new, limits)
-    elif isinstance(old, Run) and isinstance(new, Run):
+    elif isinstance(old, RunRecord) and isinstance(new, RunRecord):
         results = compare_results(old.results, merge([new]).results, typed_limits(arguments))
         measured = set(map(series_key, new.results))
         if results and (left := tuple(result for result in old.results if series_key(result) not in measured)):
-            notes.append(f"{counted(len(left), 'result')} of OLD had no counterpart in NEW: {_contents(Run(left))}")
+            notes.append(
+                f"{counted(len(left), 'result')} of OLD had no counterpart in NEW: {_contents(RunRecord(left))}"
+            )
     else:
         notes.append("llama-bench's own output can be compared only with more of the same")
     if not results:
         notes.append(f"nothing in common: OLD has {_contents(old)}, and NEW has {_contents(new)}")
     status = exit_status(results)
-    if isinstance(new, Run) and new.problems:
+    if isinstance(new, RunRecord) and new.problems:
         notes += [f"in NEW, {problem}" for problem in new.problems]
         status = status or CANNOT_TELL
     if arguments.json:
@@ -70,12 +72,12 @@ def run(arguments: Namespace) -> int:
         return status
     for result in results:
         if result.failed:
-            print(words.title(result), *filter(None, [result.error, explain(result)]), "", sep="\n")
+            print(formatting.title(result), *filter(None, [result.error, explain(result)]), "", sep="\n")
     print(*(line.text for line in summary(results)), *notes, f"verdict: {_VERDICTS[status]}", sep="\n")
     return status
 
 
-def _read(path: Path) -> Run | BenchFile:
+def _read(path: Path) -> RunRecord | BenchFile:
     if path.is_dir():
         return _from_baselines(list(Baselines(path).files()))
     with naming(f"cannot read {path}"):
@@ -93,15 +95,15 @@ def _read(path: Path) -> Run | BenchFile:
     return bench
 
 
-def _from_baselines(paths: list[Path]) -> Run:
+def _from_baselines(paths: list[Path]) -> RunRecord:
     # Whatever a baseline's own run was faulted for must have been waived then.
     lenient = Limits(waive=frozenset(KINDS))
-    return Run(tuple(judge(read_baseline(path), None, lenient) for path in paths))
+    return RunRecord(tuple(judge(read_baseline(path), None, lenient) for path in paths))
 
 
-def _contents(side: Run | BenchFile) -> str:
+def _contents(side: RunRecord | BenchFile) -> str:
     if isinstance(side, BenchFile):
         names = [f"{row.model} {row.workload.default_name}" for row in side.rows]
     else:
-        names = [f"{words.title(r)} ({r.board_title}, {words.mode_title(r)})" for r in side.results]
+        names = [f"{formatting.title(r)} ({r.board_title}, {formatting.mode_title(r)})" for r in side.results]
     return f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}" if names else "no results"

@@ -6,11 +6,11 @@ It changes nothing. Exits 1 if a gated run could not work.
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from pytest_jetson.bench.checkup import FAIL, OK, Check, check_board, check_control, check_engine, check_sharing
 from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_of, limits_of, print_json
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.report import words
+from pytest_jetson.measure.diagnostics import FAIL, OK, Check, check_board, check_control, check_engine, check_sharing
+from pytest_jetson.report import formatting
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,10 +33,10 @@ def run(arguments: Namespace) -> int:
     name = f"{board.name} (simulated)" if state.simulated else board.name
     described = [
         name,
-        words.build(board.environment()),
+        formatting.build(board.environment()),
         f"mode {state.mode}",
         "clocks locked" * state.locked,
-        words.bandwidth(state),
+        formatting.bandwidth(state),
     ]
     checks = [Check(OK, "board", ", ".join(filter(None, described)))] * (not findings)
     checks += check_board(board, state, findings, limits)

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_jetson.bench.preflight import Fit, Room
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import find_mode
 from pytest_jetson.board.root import Root
 from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_of, limits_of, print_json
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.measure.preflight import Fit, Room
 from pytest_jetson.models.memory import bytes_per_token
 from pytest_jetson.models.sources import SOURCE_FORMS, outline_model
 from pytest_jetson.records.settings import Settings

@@ -9,8 +9,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.modules import MODULES
-from pytest_jetson.board.tally import Tally
 from pytest_jetson.board.tegrastats import parse_line
 from pytest_jetson.cli.arguments import add_json, add_limits, limits_of, print_json
 from pytest_jetson.errors import JetsonError
@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     limits = limits_of(arguments)
-    tally, skipped, total_bytes, is_thor = Tally(), 0, 0, False
+    tally, skipped, total_bytes, is_thor = TelemetryAccumulator(), 0, 0, False
     with (
         open(sys.stdin.fileno(), "rb", closefd=False)
         if arguments.log == "-"

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_jetson.engines.log import cause_lines, ran_out_of_memory
+from pytest_jetson.engines.llama_cpp.log import cause_lines, ran_out_of_memory
 from pytest_jetson.engines.protocol import Supervision
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.findings import Finding, Refused

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_jetson.engines.bindings import Bindings
-from pytest_jetson.engines.llama_bench import LlamaBench
-from pytest_jetson.engines.llama_server import LlamaServer
+from pytest_jetson.engines.llama_cpp.bindings import Bindings
+from pytest_jetson.engines.llama_cpp.llama_bench import LlamaBench
+from pytest_jetson.engines.llama_cpp.llama_server import LlamaServer
 from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.paths import typed_path

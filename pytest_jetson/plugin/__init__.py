@@ -11,20 +11,20 @@ import pytest
 from pytest_jetson.plugin.options import FIXTURES, add_options, any_given
 
 if TYPE_CHECKING:
-    from pytest_jetson.plugin.case import Case
     from pytest_jetson.plugin.handles import Jetson, Model, Monitoring
-    from pytest_jetson.plugin.run import JetsonRun
+    from pytest_jetson.plugin.hooks import JetsonPlugin
+    from pytest_jetson.plugin.item import ItemState
 
-CASE: pytest.StashKey[Case] = pytest.StashKey()
+CASE: pytest.StashKey[ItemState] = pytest.StashKey()
 _CALLING: pytest.StashKey[bool] = pytest.StashKey()
-_RUN: pytest.StashKey[JetsonRun] = pytest.StashKey()
+_RUN: pytest.StashKey[JetsonPlugin] = pytest.StashKey()
 
 
-def active_run(config: pytest.Config) -> JetsonRun:
+def active_run(config: pytest.Config) -> JetsonPlugin:
     if _RUN not in config.stash:
-        from pytest_jetson.plugin.run import JetsonRun
+        from pytest_jetson.plugin.hooks import JetsonPlugin
 
-        config.stash[_RUN] = JetsonRun.start(config)
+        config.stash[_RUN] = JetsonPlugin.start(config)
     return config.stash[_RUN]
 
 
@@ -71,9 +71,9 @@ def is_calling(item: pytest.Item) -> bool:
     return item.stash.get(_CALLING, False)
 
 
-def _case(request: pytest.FixtureRequest) -> Case:
+def _case(request: pytest.FixtureRequest) -> ItemState:
     if hasattr(request.config, "workerinput"):
-        from pytest_jetson.plugin.choices import NO_XDIST
+        from pytest_jetson.plugin.config import NO_XDIST
 
         pytest.fail(NO_XDIST, pytrace=False)
     case = active_run(request.config).case_of(request.node)

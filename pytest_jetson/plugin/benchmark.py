@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_jetson.records.results import Result
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 
 _OPTIONS = {"disable_gc": False, "timer": "perf_counter", "min_rounds": 1, "max_time": 0, "min_time": 0, "warmup": True}
 
@@ -44,7 +44,7 @@ def _rows(result: Result) -> Iterator[object]:
 
     for label, phase in ("prefill", result.prefill), ("decode", result.decode):
         if phase:
-            fullname = f"{words.title(result)} {label} on {result.board_title} {words.mode_title(result)}"
+            fullname = f"{formatting.title(result)} {label} on {result.board_title} {formatting.mode_title(result)}"
             fixture = SimpleNamespace(
                 name=fullname.partition("::")[2] or fullname,
                 fullname=fullname,

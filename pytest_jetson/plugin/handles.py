@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_jetson.bench.conduct import SOAK_ENDS, monitor, soak
-from pytest_jetson.bench.rounds import Rounds
-from pytest_jetson.bench.subject import Subject, prepare
-from pytest_jetson.bench.versus import versus
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.plugin.case import Case
+from pytest_jetson.measure.ab.runner import versus
+from pytest_jetson.measure.rounds import Rounds
+from pytest_jetson.measure.sampling import SOAK_ENDS, monitor, soak
+from pytest_jetson.measure.subject import Subject, prepare
+from pytest_jetson.plugin.item import ItemState
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.settings import Settings, Workload, require_count
@@ -29,7 +29,7 @@ class Jetson:
 class Model:
     """A model that has passed the preflight. Each round loads it in a fresh process."""
 
-    def __init__(self, case: Case, subject: Subject, old: Subject | None) -> None:
+    def __init__(self, case: ItemState, subject: Subject, old: Subject | None) -> None:
         self._case, self._subject, self._old = case, subject, old
 
     def measure(self, n_prompt: int = 512, n_gen: int = 128, n_depth: int = 0, name: str | None = None) -> Result:
@@ -80,7 +80,7 @@ class Model:
         return f"<Model {self._subject.model.name}>"
 
 
-def load_model(case: Case, source: str | os.PathLike[str], keywords: Mapping[str, Any]) -> Model:
+def load_model(case: ItemState, source: str | os.PathLike[str], keywords: Mapping[str, Any]) -> Model:
     settings = Settings.from_keywords(
         {k: v for k, v in keywords.items() if k != "engine"}, case.bench.board.can_offload
     )
@@ -96,7 +96,7 @@ def load_model(case: Case, source: str | os.PathLike[str], keywords: Mapping[str
 class Monitoring:
     """`with jetson_monitor:` or `with jetson_monitor("name") as watched:`. The result is there once the block ends."""
 
-    def __init__(self, case: Case, name: str = "monitor") -> None:
+    def __init__(self, case: ItemState, name: str = "monitor") -> None:
         self._case, self._name = case, name
         self._stack = ExitStack()
         self._result: Result | None = None

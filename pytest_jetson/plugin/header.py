@@ -4,16 +4,19 @@ from collections.abc import Iterator
 
 from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.plugin.choices import Choices
+from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Refused
 from pytest_jetson.records.units import format_mhz
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 
 
-def header(choices: Choices) -> Iterator[str]:
+def header(choices: RunConfig) -> Iterator[str]:
     board = choices.board
-    parts = [f"{board.name} (simulated)" if board.identity.simulated else board.name, words.build(board.environment())]
+    parts = [
+        f"{board.name} (simulated)" if board.identity.simulated else board.name,
+        formatting.build(board.environment()),
+    ]
     if modes := choices.modes or [*filter(None, [board.current_mode()])]:
         parts.append(f"{'modes' if len(modes) > 1 else 'mode'} {', '.join(mode.name for mode in modes)}")
     yield ", ".join(filter(None, parts))
@@ -26,7 +29,7 @@ def header(choices: Choices) -> Iterator[str]:
 
 
 def mode_line(state: BoardState) -> str:
-    parts = [f"mode {state.mode} verified" if state.is_jetson else "no Jetson", words.bandwidth(state)]
+    parts = [f"mode {state.mode} verified" if state.is_jetson else "no Jetson", formatting.bandwidth(state)]
     parts += [f"{clock} up to {format_mhz(state.caps_hz[clock])}" for clock in ("GPU", "CPU") if clock in state.caps_hz]
     parts += ["clocks locked"] * state.locked
     return ", ".join(parts) + (f"; cannot read: {', '.join(state.unreadable)}" if state.unreadable else "")
@@ -34,6 +37,6 @@ def mode_line(state: BoardState) -> str:
 
 def described(engine: Engine) -> str:
     try:
-        return ", ".join(filter(None, (engine.kind, words.build(engine.identify()))))
+        return ", ".join(filter(None, (engine.kind, formatting.build(engine.identify()))))
     except (Refused, JetsonError):
         return f"{engine.kind}, which does not start"

@@ -140,7 +140,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunRecord:
     results: tuple[Result, ...]
     started_at: str = ""
     board: str = ""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import format_figure
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 
 
 class Tracked(NamedTuple):
@@ -44,9 +44,9 @@ def render_csv(results: Sequence[Result]) -> str:
         m = result.measurement
         texts = [
             *(m.measured_at if m else "", result.test, result.name, result.engine, result.board),
-            *(words.mode_title(result), str(result.simulated).lower(), m.model.name if m and m.model else ""),
+            *(formatting.mode_title(result), str(result.simulated).lower(), m.model.name if m and m.model else ""),
             *(m.environment.get(name, "") if m else "" for name in versions),
-            *(words.verdict(result), " ".join(finding.code for finding in result.findings)),
+            *(formatting.verdict(result), " ".join(finding.code for finding in result.findings)),
         ]
         writer.writerow([*map(_inert, texts), *(result.metrics.get(metric, "") for metric in metrics)])
     return text.getvalue()
@@ -73,7 +73,7 @@ def github_action_benchmark(results: Sequence[Result], bigger_is_better: bool) -
             entry = {"name": f"{_name(result)} {tracked.label}", "unit": tracked.unit, "value": value}
             if len(samples) > 1:
                 entry["range"] = f"± {format_figure((max(samples) - min(samples)) / 2)}"
-            if build := result.measurement and words.build(result.measurement.environment):
+            if build := result.measurement and formatting.build(result.measurement.environment):
                 entry["extra"] = build
             entries.append(entry)
     return entries
@@ -89,7 +89,7 @@ def _tracked(results: Sequence[Result]) -> Iterator[tuple[Result, Tracked, float
 
 def _name(result: Result) -> str:
     """Free of versions, since both tools follow a benchmark by its name."""
-    name = f"{result.board_title}/{words.mode_title(result)}/{words.title(result)}"
+    name = f"{result.board_title}/{formatting.mode_title(result)}/{formatting.title(result)}"
     data = name.encode(errors="backslashreplace")
     if len(data) <= _LONGEST_NAME:
         return name

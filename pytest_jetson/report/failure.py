@@ -2,7 +2,7 @@
 
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import format_figure
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 
 _OF_SPEED = {"decode-slower", "below-floor", "above-ceiling"}
 _INDENT = " " * 11
@@ -20,7 +20,7 @@ def context(result: Result) -> list[tuple[str, str]]:
     """Labelled lines that put the findings in their setting."""
     failing = [finding for finding in result.findings if finding.fails]
     changed = "\n".join(f"{change.what} {change.old} -> {change.new}" for change in result.changed)
-    place = [result.name, result.board_title, f"mode {words.mode_title(result)}"]
+    place = [result.name, result.board_title, f"mode {formatting.mode_title(result)}"]
     rows = {
         "ceiling": _ceiling(result) if _OF_SPEED & {finding.code for finding in failing} else "",
         "changed": changed or ("nothing that is recorded" if result.same else ""),
@@ -37,7 +37,7 @@ def _ceiling(result: Result) -> str:
     if not result.measurement or not {"ceiling_tok_s", "ceiling_fraction", "bytes_per_token"} <= metrics.keys():
         return ""
     text = (
-        f"{format_figure(metrics['ceiling_tok_s'])} tok/s = {words.bandwidth(result.measurement.board)} / "
+        f"{format_figure(metrics['ceiling_tok_s'])} tok/s = {formatting.bandwidth(result.measurement.board)} / "
         f"{format_figure(metrics['bytes_per_token'] / 1e9)} GB per token; reached {metrics['ceiling_fraction']:.0%}"
     )
     if before := result.comparison("decode_tok_s"):

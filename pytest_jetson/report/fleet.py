@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_jetson.records.results import Result
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 from pytest_jetson.report.merge import Merged
 from pytest_jetson.report.sweep import mode_order
 
@@ -35,7 +35,7 @@ def fleet(merged: Merged) -> Fleet | None:
 
 def _square(results: list[Result]) -> Square:
     if failed := [result for result in results if result.failed]:
-        reasons = ", ".join(dict.fromkeys(", ".join(map(words.verdict, failed)).split(", ")))
+        reasons = ", ".join(dict.fromkeys(", ".join(map(formatting.verdict, failed)).split(", ")))
         return Square(f"{len(failed)} of {len(results)} failed: {reasons}", True)
-    verdicts = [words.verdict(result) for result in results]
+    verdicts = [formatting.verdict(result) for result in results]
     return Square(", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in dict.fromkeys(verdicts)))

@@ -7,7 +7,7 @@ from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.speed import GATED
 from pytest_jetson.records.results import Result, series_key
 from pytest_jetson.records.units import format_bytes, format_figure, format_percent
-from pytest_jetson.report import charts, words
+from pytest_jetson.report import charts, formatting
 from pytest_jetson.report.failure import context
 from pytest_jetson.report.fleet import fleet
 from pytest_jetson.report.markdown import headline
@@ -32,7 +32,7 @@ def render_html(merged: Merged) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": format_figure, "size": format_bytes, "percent": format_percent}
-    environment.globals |= {"words": words, "context": context, "plot": charts, "GATED": GATED}
+    environment.globals |= {"formatting": formatting, "context": context, "plot": charts, "GATED": GATED}
     results = sorted(merged.results, key=lambda r: (r.board_title, r.test, r.name, mode_order(r.mode)))
     histories: dict[object, list[Result]] = {}
     for result in merged.history:
@@ -44,7 +44,7 @@ def render_html(merged: Merged) -> str:
         headline=headline(merged),
         results=results,
         boards=sorted({result.board_title for result in results}),
-        builds=sorted({words.build(m.environment) for m in measured if "n_ctx" in m.environment} - {""}),
+        builds=sorted({formatting.build(m.environment) for m in measured if "n_ctx" in m.environment} - {""}),
         days=sorted({m.measured_at[:10] for m in measured}),
         fleet=fleet(merged),
         reach=min(max([0.1, *reach]) * 1.25, 1.0),
@@ -58,7 +58,7 @@ def _thermal(results: list[Result]) -> list[dict[str, Any]]:
     places: dict[tuple[str, str], list[Result]] = {}
     for result in sorted(results, key=lambda r: (r.board_title, mode_order(r.mode))):
         if "peak_temp_c" in result.metrics:
-            places.setdefault((result.board_title, words.mode_title(result)), []).append(result)
+            places.setdefault((result.board_title, formatting.mode_title(result)), []).append(result)
 
     def most(here: list[Result], metric: str) -> float | None:
         return max((result.metrics[metric] for result in here if metric in result.metrics), default=None)

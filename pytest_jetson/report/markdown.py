@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_jetson.records.units import MIB, counted
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 from pytest_jetson.report.failure import explain
 from pytest_jetson.report.fleet import fleet
 from pytest_jetson.report.merge import Merged
@@ -48,7 +48,7 @@ def _blocks(merged: Merged) -> Iterator[str]:
     yield f"## pytest-jetson: {'FAILED' if merged.failed else 'passed'}"
     yield headline(merged) + "."
     if any(result.simulated for result in merged.results):
-        yield f"> {words.SIMULATED}"
+        yield f"> {formatting.SIMULATED}"
     yield from (f"- {_text(problem)}" for problem in merged.problems)
     if grid := fleet(merged):
         rows = ([board, *(f"{'❌ ' * s.failed}{s.text}" for s in squares)] for board, squares in grid.rows.items())
@@ -57,18 +57,18 @@ def _blocks(merged: Merged) -> Iterator[str]:
         if result.findings or result.error:
             text = "\n".join(filter(None, [result.error, explain(result)]))
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-            yield f"### {'❌ ' * result.failed}{_text(words.title(result))}\n\n{fence}text\n{text}\n{fence}"
+            yield f"### {'❌ ' * result.failed}{_text(formatting.title(result))}\n\n{fence}text\n{text}\n{fence}"
     if merged.results:
-        headings, *figures = words.table(merged.results)
+        headings, *figures = formatting.table(merged.results)
         yield "### Figures (speeds in tok/s)"
         yield _table(
             ["test", "board", "mode", "verdict", *headings],
             (
-                [words.title(r), r.board_title, words.mode_title(r), words.verdict(r), *row]
+                [formatting.title(r), r.board_title, formatting.mode_title(r), formatting.verdict(r), *row]
                 for r, row in zip(merged.results, figures, strict=True)
             ),
         )
-    yield from (f"- {_text(words.title(r))}: {text}" for r in merged.results if (text := words.latencies(r)))
+    yield from (f"- {_text(formatting.title(r))}: {text}" for r in merged.results if (text := formatting.latencies(r)))
     if series := [one for one in sweep_series(merged.results) if len(one.modes) > 1]:
         yield "### Modes"
         yield _table(

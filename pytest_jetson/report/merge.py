@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_jetson.records.results import Result, Run, cell_key, series_key
+from pytest_jetson.records.results import Result, RunRecord, cell_key, series_key
 
 NOT_RUN = "not run: the run ended before it"
 
@@ -25,9 +25,9 @@ class Merged:
         return [result for result in self.history if id(result) not in current]
 
 
-def merge(runs: Iterable[Run], expected: Sequence[str] = (), problems: Sequence[str] = ()) -> Merged:
+def merge(runs: Iterable[RunRecord], expected: Sequence[str] = (), problems: Sequence[str] = ()) -> Merged:
     ordered = sorted(runs, key=lambda run: run.started_at)
-    cells: dict[tuple[str, str, str], list[tuple[Result, Run]]] = {}
+    cells: dict[tuple[str, str, str], list[tuple[Result, RunRecord]]] = {}
     for run in ordered:
         fresh: dict[tuple[str, str, str], list[Result]] = {}
         for result in run.results:

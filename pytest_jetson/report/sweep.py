@@ -9,7 +9,7 @@ from statistics import median
 
 from pytest_jetson.records.findings import SETTLED_BY_UPDATE
 from pytest_jetson.records.results import Result
-from pytest_jetson.report import words
+from pytest_jetson.report import formatting
 
 # These fail a test without casting doubt on its speed.
 _HARMLESS = {*SETTLED_BY_UPDATE, "below-floor", "headroom-low"}
@@ -111,7 +111,7 @@ def _variants(results: Sequence[Result]) -> dict[str, list[Result]]:
     varying = [name for name in traits[0] if len({trait.get(name) for trait in traits}) > 1]
     for ignored in ({"n_ctx", "test", "name"}, {"test", "name"}, {"name"}, set()):
         labels = [" ".join(f"{name}={trait.get(name)}" for name in varying if name not in ignored) for trait in traits]
-        cells = {(label, _size(r), words.mode_title(r)) for label, r in zip(labels, results, strict=True)}
+        cells = {(label, _size(r), formatting.mode_title(r)) for label, r in zip(labels, results, strict=True)}
         if len(cells) == len(results):
             break
     variants: dict[str, list[Result]] = {}
@@ -122,9 +122,9 @@ def _variants(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def _series(board: str, model: str, results: Sequence[Result]) -> Series:
     points = {
-        (_size(r), words.mode_title(r)): Point(r.metrics["decode_tok_s"], r.metrics.get("decode_tok_j"))
+        (_size(r), formatting.mode_title(r)): Point(r.metrics["decode_tok_s"], r.metrics.get("decode_tok_j"))
         for r in results
         if r.complete and "decode_tok_s" in r.metrics and all(f.code in _HARMLESS for f in r.findings if f.fails)
     }
-    modes = sorted({words.mode_title(result) for result in results}, key=mode_order)
+    modes = sorted({formatting.mode_title(result) for result in results}, key=mode_order)
     return Series(board, model, modes, sorted(set(map(_size, results))), points)

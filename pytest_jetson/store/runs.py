@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_jetson.atomic import write_output
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.records.results import Result, Run
+from pytest_jetson.records.results import Result, RunRecord
 from pytest_jetson.records.units import MIB
 from pytest_jetson.store import wire
 from pytest_jetson.store.codec import from_plain, parse_json, read_bytes, to_plain
@@ -14,9 +14,9 @@ from pytest_jetson.store.codec import from_plain, parse_json, read_bytes, to_pla
 LARGEST_RECORD_BYTES = 128 * MIB
 
 
-def read_run(path: Path) -> Run:
+def read_run(path: Path) -> RunRecord:
     with naming(f"cannot read the run record {path}"):
-        return from_plain(parse_json(read_bytes(path, LARGEST_RECORD_BYTES)), wire.RunRecord, Run)
+        return from_plain(parse_json(read_bytes(path, LARGEST_RECORD_BYTES)), wire.RunRecord, RunRecord)
 
 
 class RunWriter:
@@ -26,7 +26,7 @@ class RunWriter:
         self.path = path
         self._lines: dict[int, tuple[Result, str]] = {}
 
-    def write(self, run: Run) -> None:
+    def write(self, run: RunRecord) -> None:
         self._lines = {
             id(result): self._lines.get(id(result))
             or (result, json.dumps(to_plain(result, wire.Result), allow_nan=False))

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from pytest_jetson.bench.diagnosis import diagnose
-from pytest_jetson.engines.log import cause_lines, read_load
+from pytest_jetson.engines.llama_cpp.log import cause_lines, read_load
 from pytest_jetson.gates.placement import offload_finding
+from pytest_jetson.measure.diagnosis import diagnose
 from pytest_jetson.records.units import MIB
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_jetson.bench.preflight import Fit, Room
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.measure.preflight import Fit, Room
 from pytest_jetson.models import synthetic
 from pytest_jetson.models.header import Header, Tensor
 from pytest_jetson.models.layout import read_layout

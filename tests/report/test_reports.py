@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.results import Cell, Run
+from pytest_jetson.records.results import Cell, RunRecord
 from pytest_jetson.report.markdown import append_step_summary
 from pytest_jetson.report.merge import merge
 from tests.support.lab import LOAD
@@ -81,16 +81,16 @@ def test_bencher_and_github_action_benchmark(cli, tmp_path):
 def test_the_step_summary_stays_within_githubs_limit(tmp_path):
     (path := tmp_path / "summary.md").write_bytes(b"x" * (2**20 - 3000))
     append_step_summary(
-        path, merge([Run(tuple(result(test=f"t{n}", found=[Finding("droop", "é" * 99)]) for n in range(50)))])
+        path, merge([RunRecord(tuple(result(test=f"t{n}", found=[Finding("droop", "é" * 99)]) for n in range(50)))])
     )
     assert path.stat().st_size <= 2**20 and "FAILED" in path.read_text() and "The rest is left out" in path.read_text()
 
 
 def test_a_later_run_completes_an_earlier_one():
     refused = replace(result(mode="7W"), name="", measurement=None, findings=(Finding("reboot-required", ""),))
-    first = Run((result(), refused), "1", "orin-nano-super", True, pending=(Cell(refused.test, "15W"),))
-    second = Run((result(mode="7W"), result(engine="llama-bench")), "2", "orin-nano-super", True)
-    third = Run((result(mode="15W"),), "3", "orin-nano-super", True)
+    first = RunRecord((result(), refused), "1", "orin-nano-super", True, pending=(Cell(refused.test, "15W"),))
+    second = RunRecord((result(mode="7W"), result(engine="llama-bench")), "2", "orin-nano-super", True)
+    third = RunRecord((result(mode="15W"),), "3", "orin-nano-super", True)
     assert [r.mode for r in merge([second, first]).results if r.failed] == ["15W"]
     whole = merge([third, second, first])
     assert not whole.failed and len(whole.results) == 4 and whole.superseded == [refused]
@@ -113,5 +113,5 @@ def test_a_report_never_overwrites_a_record(cli, tmp_path):
 
 def test_no_evidence_is_not_a_pass():
     red = result(found=[Finding("droop", "")])
-    skipped = Run((), "2", red.board, True, finished=(Cell(red.test, red.mode),))
-    assert merge([skipped]).failed and merge([Run((red,), "1"), skipped]).results == (red,)
+    skipped = RunRecord((), "2", red.board, True, finished=(Cell(red.test, red.mode),))
+    assert merge([skipped]).failed and merge([RunRecord((red,), "1"), skipped]).results == (red,)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from pytest_jetson.records.results import Run
+from pytest_jetson.records.results import RunRecord
 from pytest_jetson.store import wire
 from pytest_jetson.store.baselines import Baselines, read_baseline
 from pytest_jetson.store.runs import RunWriter, read_run
@@ -70,4 +70,4 @@ def test_every_field_of_a_record_has_a_key():
             for nested in filter(dataclasses.is_dataclass, members(hint)):
                 check(nested, members(keys[name])[0])
 
-    check(Run, wire.RunRecord)
+    check(RunRecord, wire.RunRecord)

@@ -20,7 +20,7 @@ import pytest_benchmark.plugin  # noqa: F401
 import scipy.special  # noqa: F401
 
 import pytest_jetson.plugin.handles
-import pytest_jetson.plugin.run  # noqa: F401
+import pytest_jetson.plugin.hooks  # noqa: F401
 from pytest_jetson.sim.tree import create_board
 
 LOAD = 'load_gguf("synthetic:tiny", n_ctx=256, n_threads=1)'

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.limits import Limits
-from pytest_jetson.records.results import Measurement, ModelInfo, Run
+from pytest_jetson.records.results import Measurement, ModelInfo, RunRecord
 from pytest_jetson.records.settings import Settings, Workload
 from pytest_jetson.store.runs import RunWriter
 
@@ -33,5 +33,7 @@ def result(old=None, found=(), **fields):
 
 
 def record(path, *results, **fields):
-    RunWriter(path).write(Run(results, **{"board": results[0].board if results else "", "simulated": True} | fields))
+    RunWriter(path).write(
+        RunRecord(results, **{"board": results[0].board if results else "", "simulated": True} | fields)
+    )
     return path

@@ -3,24 +3,24 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pytest_jetson.bench.subject import now
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.plugin.choices import Choices
+from pytest_jetson.measure.subject import now
+from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.plugin.header import described
-from pytest_jetson.records.results import Cell, Result, Run
+from pytest_jetson.records.results import Cell, Result, RunRecord
 from pytest_jetson.store.runs import RunWriter, read_run
 
 
-def _setup(choices: Choices) -> dict[str, str]:
+def _setup(choices: RunConfig) -> dict[str, str]:
     engines = {"engine": choices.engine, "old engine": choices.against}
     setup = {name: described(engine) for name, engine in engines.items() if engine}
     return choices.board.environment() | setup | {"--jetson-clocks": "on" if choices.lock_clocks else "off"}
 
 
-class Ledger:
-    def __init__(self, choices: Choices) -> None:
+class RunRecorder:
+    def __init__(self, choices: RunConfig) -> None:
         board, path, resume = choices.board, choices.json, choices.resume
-        self._blank = Run((), now(), board.name, board.identity.simulated, _setup(choices) if path else {})
+        self._blank = RunRecord((), now(), board.name, board.identity.simulated, _setup(choices) if path else {})
         self._writer = RunWriter(path) if path else None
         earlier = read_run(path) if path and resume and path.exists() else self._blank
         if (earlier.board, earlier.simulated) != (self._blank.board, self._blank.simulated):
@@ -38,7 +38,7 @@ class Ledger:
         self.problems = list(earlier.problems if earlier.finished else ())
 
     @property
-    def run(self) -> Run:
+    def run(self) -> RunRecord:
         return replace(
             self._blank,
             results=tuple(result for results in self._results.values() for result in results),

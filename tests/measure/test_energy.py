@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from pytest_jetson.bench.energy import phase_watts
 from pytest_jetson.board.power import Power
+from pytest_jetson.measure.energy import phase_watts
 from tests.support.lab import LOAD
 
 # The engine notes each step in its true power, and the sensor shows the mean of the last 0.6 s.

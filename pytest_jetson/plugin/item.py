@@ -5,13 +5,13 @@ from typing import NoReturn
 
 import pytest
 
-from pytest_jetson.bench.keeper import Keeper
-from pytest_jetson.bench.shelf import Shelf
-from pytest_jetson.bench.subject import Bench, Subject
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.causes import changed_and_same
+from pytest_jetson.measure.keeper import Keeper
+from pytest_jetson.measure.resources import ResourceCache
+from pytest_jetson.measure.subject import Bench, Subject
 from pytest_jetson.plugin import is_calling
-from pytest_jetson.plugin.choices import Choices
+from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.records.findings import Finding, apply_waivers
 from pytest_jetson.records.results import Cell, Result
 from pytest_jetson.report.failure import explain
@@ -21,8 +21,10 @@ class _Stopped(BaseException):
     """Ends a test's body after a finding. As with pytest's own outcomes, `except Exception` does not catch it."""
 
 
-class Case:
-    def __init__(self, item: pytest.Item, bench: Bench, choices: Choices, shelf: Shelf, limits: dict[str, str]) -> None:
+class ItemState:
+    def __init__(
+        self, item: pytest.Item, bench: Bench, choices: RunConfig, shelf: ResourceCache, limits: dict[str, str]
+    ) -> None:
         self.bench, self.choices, self.shelf = bench, choices, shelf
         self.keeper = Keeper(choices.baselines, choices.save, choices.update)
         self.results: list[Result] = []
@@ -121,7 +123,7 @@ class Case:
         return unmeasured(self.choices, Cell(self.bench.test, self.bench.state.mode))
 
 
-def unmeasured(choices: Choices, cell: Cell) -> Result:
+def unmeasured(choices: RunConfig, cell: Cell) -> Result:
     """The result of a test that never got to measure."""
     board = choices.board
     remarks = tuple(board.warnings())

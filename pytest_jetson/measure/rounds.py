@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from pytest_jetson.bench.diagnosis import diagnose
-from pytest_jetson.bench.energy import SHORTEST_PHASE_S, phase_watts
-from pytest_jetson.bench.latency import pooled_figures, round_samples
-from pytest_jetson.bench.station import wait_until_idle
-from pytest_jetson.bench.subject import Bench, Subject
-from pytest_jetson.bench.watch import Watch
-from pytest_jetson.board.tally import Tally
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.engines.child import Failed
 from pytest_jetson.engines.protocol import Session, Supervision, TurnSession
 from pytest_jetson.gates.placement import offload_finding
+from pytest_jetson.measure.diagnosis import diagnose
+from pytest_jetson.measure.energy import SHORTEST_PHASE_S, phase_watts
+from pytest_jetson.measure.latency import pooled_figures, round_samples
+from pytest_jetson.measure.lease import wait_until_idle
+from pytest_jetson.measure.sampler import Sampler
+from pytest_jetson.measure.subject import Bench, Subject
 from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
 from pytest_jetson.records.findings import Finding, Refused
 from pytest_jetson.records.results import Measurement
@@ -31,7 +31,7 @@ _LOWEST_WATCHDOG_BYTES = 48 * MIB
 class Rounds:
     def __init__(self, bench: Bench, subject: Subject, workload: Workload, name: str) -> None:
         self.bench, self.subject, self.workload, self.name = bench, subject, workload, name
-        self.tally = Tally(bench.state)
+        self.tally = TelemetryAccumulator(bench.state)
         self.noted: list[Finding] = []
         self.figures: dict[str, float] = {}
         self.samples: defaultdict[str, list[float]] = defaultdict(list)
@@ -99,7 +99,7 @@ class Rounds:
             self._token_ms.append(tuple(float(f"{seconds * 1e3:.4g}") for seconds in token_s))
         return sum(timing.n_tokens for timing in timings) / sum(timing.seconds for timing in timings)
 
-    def run(self, watch: Watch, keep_speed: bool = True) -> None:
+    def run(self, watch: Sampler, keep_speed: bool = True) -> None:
         """One fresh process, alone on the board. Where turns will give the speed, this round's is not kept."""
         self.count += 1
         with self.solo(watch, keep_speed) as session:
@@ -114,7 +114,7 @@ class Rounds:
             self.add({name: value for name, value in values.items() if keep_speed or not name.endswith("_tok_s")})
 
     @contextmanager
-    def solo(self, watch: Watch, keep_speed: bool = True) -> Iterator[Session]:
+    def solo(self, watch: Sampler, keep_speed: bool = True) -> Iterator[Session]:
         """A warm engine whose memory is judged, and whose output is checked the first time."""
         self.note(wait_until_idle(lambda: watch.sample().gpu_load))
         first = self._load is None
@@ -129,14 +129,14 @@ class Rounds:
                 self.add({"headroom_mib": (lowest - self._uncounted_bytes()) / MIB})
 
     @contextmanager
-    def paired(self, watch: Watch, prefills: bool) -> Iterator[TurnSession]:
+    def paired(self, watch: Sampler, prefills: bool) -> Iterator[TurnSession]:
         """A warm engine that will take turns with another."""
         with self._session(watch, in_turns=True) as session:
             assert isinstance(session, TurnSession)
             self._warm_up(watch, session, self.workload.n_prompt if prefills else 0, brief=True)
             yield session
 
-    def _warm_up(self, watch: Watch, session: Session, n_prompt: int, brief: bool) -> None:
+    def _warm_up(self, watch: Sampler, session: Session, n_prompt: int, brief: bool) -> None:
         # One whole micro-batch touches every buffer and kernel that the prompt will. A CPU has no kernels
         # to load, and its page faults cost both sides of a pair the same percent.
         settings = self.subject.settings
@@ -161,7 +161,7 @@ class Rounds:
         return load.mapped_bytes + (max(fit.budget.kv_bytes - (load.kv_bytes or 0), 0) if fit and smaller else 0)
 
     @contextmanager
-    def _session(self, watch: Watch, in_turns: bool) -> Iterator[Session]:
+    def _session(self, watch: Sampler, in_turns: bool) -> Iterator[Session]:
         subject = self.subject
         supervision = Supervision(self.bench.limits.stall_timeout, lambda: self._tick(watch))
         with self._explaining(watch), watch.phase("load"):
@@ -176,7 +176,7 @@ class Rounds:
             finally:
                 self._environment |= session.environment  # llama-bench names its backends only with a result.
 
-    def _run_phase(self, watch: Watch, phase: str, step: Callable[[], Timing]) -> dict[str, float]:
+    def _run_phase(self, watch: Sampler, phase: str, step: Callable[[], Timing]) -> dict[str, float]:
         # Repeats make one steady stretch for the power sensor, unless the cache is refilled between them.
         lengthen = bool(watch.power) and self.subject.engine.interactive and not self.workload.n_depth
         with self._explaining(watch), watch.phase(phase):  # llama-bench's warm-up falls in here.
@@ -185,7 +185,7 @@ class Rounds:
                 timings.append(step())
         return _with_energy(watch, phase, self.speed_of(timings), timings)
 
-    def _run_requests(self, watch: Watch, session: Session, keep_speed: bool) -> dict[str, float]:
+    def _run_requests(self, watch: Sampler, session: Session, keep_speed: bool) -> dict[str, float]:
         requests = []
         with watch.phase("request"):
             for index in range(self.workload.repetitions):
@@ -197,7 +197,7 @@ class Rounds:
         tok_s = sum(request.n_gen for request in requests) / sum(request.arrivals_s[-1] for request in requests)
         return _with_energy(watch, "request", tok_s, requests)
 
-    def _tick(self, watch: Watch) -> None:
+    def _tick(self, watch: Sampler) -> None:
         self.bench.progress(self._doing)
         floor = max(min(_WATCHDOG_BYTES, self.bench.limits.min_headroom), _LOWEST_WATCHDOG_BYTES)
         if (available := watch.available_bytes()) is not None and available < floor and (fit := self.subject.fit):
@@ -205,7 +205,7 @@ class Rounds:
             raise Refused(fit.refusal(f"{why}By the estimate, "))
 
     @contextmanager
-    def _explaining(self, watch: Watch) -> Iterator[None]:
+    def _explaining(self, watch: Sampler) -> Iterator[None]:
         """Gives a failed load its class and likely causes."""
         try:
             yield
@@ -219,7 +219,7 @@ class Rounds:
             raise Refused(finding) from None
 
 
-def _with_energy(watch: Watch, phase: str, tok_s: float, spans: Sequence[Timing | Request]) -> dict[str, float]:
+def _with_energy(watch: Sampler, phase: str, tok_s: float, spans: Sequence[Timing | Request]) -> dict[str, float]:
     values = {f"{phase}_tok_s": tok_s} | phase_watts(phase, watch.power.copy(), spans[0].start_s, spans[-1].end_s)
     if watts := values.get(f"{phase}_w"):
         values[f"{phase}_mj_per_token"] = 1000 * watts / tok_s

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_jetson.bench.preflight import HEADLESS
-from pytest_jetson.engines.log import ran_out_of_memory
+from pytest_jetson.engines.llama_cpp.log import ran_out_of_memory
+from pytest_jetson.measure.preflight import HEADLESS
 from pytest_jetson.records.units import GIB, format_bytes
 
 

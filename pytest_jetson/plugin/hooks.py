@@ -8,17 +8,17 @@ from typing import Any
 
 import pytest
 
-from pytest_jetson.bench.shelf import Shelf
-from pytest_jetson.bench.station import Station
-from pytest_jetson.bench.subject import Bench
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.plugin import CASE, benchmark, closing, is_calling, signals
-from pytest_jetson.plugin.case import Case, describe, unmeasured, with_error
-from pytest_jetson.plugin.choices import Choices, read_choices
+from pytest_jetson.measure.lease import BoardLease
+from pytest_jetson.measure.resources import ResourceCache
+from pytest_jetson.measure.subject import Bench
+from pytest_jetson.plugin import CASE, benchmark, is_calling, signals, summary
+from pytest_jetson.plugin.config import RunConfig, read_choices
 from pytest_jetson.plugin.header import header, mode_line
-from pytest_jetson.plugin.ledger import Ledger
+from pytest_jetson.plugin.item import ItemState, describe, unmeasured, with_error
 from pytest_jetson.plugin.progress import Progress
+from pytest_jetson.plugin.recorder import RunRecorder
 from pytest_jetson.plugin.sweep import Sweep, needs_board, plain_id
 from pytest_jetson.plugin.unused import unused_baselines
 from pytest_jetson.records.board import BoardState
@@ -33,14 +33,14 @@ _CELL = pytest.StashKey[Cell]()
 _ERROR = pytest.StashKey[str]()
 
 
-class JetsonRun:
-    def __init__(self, config: pytest.Config, choices: Choices) -> None:
+class JetsonPlugin:
+    def __init__(self, config: pytest.Config, choices: RunConfig) -> None:
         self._config, self.choices = config, choices
         self._progress = progress = Progress(config)
-        self._station = Station(choices.board, choices.lock_clocks, progress.tell, progress.announce)
-        self._shelf = Shelf(config.rootpath, progress.announce)
+        self._station = BoardLease(choices.board, choices.lock_clocks, progress.tell, progress.announce)
+        self._shelf = ResourceCache(config.rootpath, progress.announce)
         self._sweep = Sweep(choices.modes) if choices.is_sweep else None
-        self._ledger = Ledger(choices)
+        self._ledger = RunRecorder(choices)
         self._mode_matters = choices.mode_given or choices.lock_clocks
         self._signals = ExitStack()
         self._collected: set[str] = set()
@@ -51,7 +51,7 @@ class JetsonRun:
         self._used = False
 
     @classmethod
-    def start(cls, config: pytest.Config) -> "JetsonRun":
+    def start(cls, config: pytest.Config) -> "JetsonPlugin":
         try:
             run = cls(config, read_choices(config))
         except JetsonError as error:
@@ -103,13 +103,13 @@ class JetsonRun:
         if _CELL in item.stash and self._runs_tests:
             self._enter(item)
 
-    def case_of(self, item: pytest.Item) -> Case:
+    def case_of(self, item: pytest.Item) -> ItemState:
         return item.stash[CASE] if CASE in item.stash else self._enter(item)
 
     def _mode_of(self, item: pytest.Item) -> Mode | None:
         return self._sweep.mode_of(item) if self._sweep else next(iter(self.choices.modes), None)
 
-    def _enter(self, item: pytest.Item) -> Case:
+    def _enter(self, item: pytest.Item) -> ItemState:
         choices, mode = self.choices, self._mode_of(item)
         if self._sweep and mode is None:
             raise JetsonError("a sweep can repeat only test functions that name our fixtures among their arguments")
@@ -132,7 +132,7 @@ class JetsonRun:
         self._ledger.plan([cell])
         item.stash[_CELL] = cell
         bench = Bench(plain_id(item), choices.board, state, limits, self._progress.tell)
-        case = item.stash[CASE] = Case(item, bench, choices, self._shelf, typed)
+        case = item.stash[CASE] = ItemState(item, bench, choices, self._shelf, typed)
         case.admit(findings, usable)
         return case
 
@@ -189,9 +189,9 @@ class JetsonRun:
         if self.choices.mode_given and not (self._used or ledger.kept or ledger.run.pending or ledger.problems):
             ledger.problem("--jetson-mode was given, but no test used jetson, load_gguf, jetson_monitor or benchmark")
         self._closing += [
-            *closing.rescue(self._unwritten),
+            *summary.rescue(self._unwritten),
             *self._unused(),
-            *closing.write_reports(self.choices, ledger),
+            *summary.write_reports(self.choices, ledger),
         ]
         earlier = self.choices.resume and any(result.failed for result in ledger.run.results)
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and ledger.kept:
@@ -200,7 +200,7 @@ class JetsonRun:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        closing.print_summary(terminalreporter, self._ledger.run, self._closing)
+        summary.print_summary(terminalreporter, self._ledger.run, self._closing)
 
     def pytest_unconfigure(self) -> None:
         self._restore()  # In case another plugin's error kept the session from finishing.

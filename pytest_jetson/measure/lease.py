@@ -19,7 +19,7 @@ _BUSY_LOAD = 0.2
 _IDLE_WAIT_S = 3.0
 
 
-class Station:
+class BoardLease:
     def __init__(self, board: Board, lock_clocks: bool, progress: Progress, announce: Progress) -> None:
         self.board = board
         self._lock_clocks = lock_clocks

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pytest_jetson.bench.conduct import measure
-from pytest_jetson.bench.rounds import Rounds
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.causes import identity_changes
 from pytest_jetson.gates.verdict import blockers, old_and_new, without
+from pytest_jetson.measure.rounds import Rounds
+from pytest_jetson.measure.sampling import measure
 from pytest_jetson.records.findings import SETTLED_BY_UPDATE, Finding
 from pytest_jetson.records.results import Measurement, Result
 from pytest_jetson.store.baselines import FULL_ROUNDS, Baselines

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_jetson.bench.station import wait_until_cool, wait_until_idle
 from pytest_jetson.board import sudo
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import Mode
@@ -15,6 +14,7 @@ from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.memory import card_swap_findings
 from pytest_jetson.gates.placement import REBUILD_BINDINGS
+from pytest_jetson.measure.lease import wait_until_cool, wait_until_idle
 from pytest_jetson.paths import nearest_existing
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding, Refused

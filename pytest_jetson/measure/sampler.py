@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.board import Board
-from pytest_jetson.board.tally import Tally
 from pytest_jetson.board.tegrastats import parse_line
 from pytest_jetson.engines.child import Tethered
 from pytest_jetson.errors import JetsonError
@@ -51,13 +51,13 @@ class Tegrastats:
         os.close(self._terminal)
 
 
-class Watch:
+class Sampler:
     def __init__(self, board: Board) -> None:
         self._board = board
         self.sensors = board.sensors()
         self.power: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=_MOST_POWER_READINGS)
         self.lowest_available_bytes: int | None = None
-        self._tally: Tally | None = None
+        self._accumulator: TelemetryAccumulator | None = None
         self._phase = ""
         self._judge_memory = True
         self._tegrastats: Tegrastats | None = None
@@ -66,7 +66,7 @@ class Watch:
         self._thread = threading.Thread(target=self._run, daemon=True, name="pytest-jetson-watch")
         self._error: Exception | None = None
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> "Sampler":
         missing = set(_gaps(self.sensors.sample()))
         if os.geteuid() != 0:
             missing -= {"gpu_hz", "emc_hz"}  # It shows clocks only to root.
@@ -88,18 +88,18 @@ class Watch:
             raise self._error
 
     @contextmanager
-    def recording(self, tally: Tally, judge_memory: bool = True) -> Iterator[None]:
-        """Samples go to this tally, from one at the start to one at the end."""
+    def recording(self, accumulator: TelemetryAccumulator, judge_memory: bool = True) -> Iterator[None]:
+        """Samples go to this accumulator, from one at the start to one at the end."""
         with self._mutex:
-            tally.pause_memory()
-            self._tally, self._judge_memory, self.lowest_available_bytes = tally, judge_memory, None
+            accumulator.pause_memory()
+            self._accumulator, self._judge_memory, self.lowest_available_bytes = accumulator, judge_memory, None
         self.sample()
         try:
             yield
         finally:
             self.sample()
             with self._mutex:
-                self._tally = None
+                self._accumulator = None
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -118,8 +118,8 @@ class Watch:
             self._note_available(sample.available_bytes)
             if sample.rails_w:
                 self.power.append((sample.time_s, sample.rails_w))
-            if self._tally:
-                self._tally.add(sample, self._phase, self._judge_memory)
+            if self._accumulator:
+                self._accumulator.add(sample, self._phase, self._judge_memory)
             return sample
 
     def available_bytes(self) -> int | None:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from pytest_jetson.bench.energy import SETTLE_S, phase_watts
-from pytest_jetson.bench.rounds import Rounds
-from pytest_jetson.bench.station import wait_until_cool
-from pytest_jetson.bench.subject import Bench
-from pytest_jetson.bench.watch import Watch
-from pytest_jetson.board.tally import Tally
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.gates.verdict import judge
+from pytest_jetson.measure.energy import SETTLE_S, phase_watts
+from pytest_jetson.measure.lease import wait_until_cool
+from pytest_jetson.measure.rounds import Rounds
+from pytest_jetson.measure.sampler import Sampler
+from pytest_jetson.measure.subject import Bench
 from pytest_jetson.records.findings import Finding, Refused
 from pytest_jetson.records.results import Measurement, Result
 from pytest_jetson.records.telemetry import Thinned
@@ -22,10 +22,10 @@ from pytest_jetson.records.units import MIB, format_figure
 SOAK_ENDS = 5
 
 
-def attempt(rounds: Rounds, work: Callable[[Watch], None]) -> Finding | None:
+def attempt(rounds: Rounds, work: Callable[[Sampler], None]) -> Finding | None:
     """Do the work on a cool, watched board. Gives the finding that ended it early, if one did."""
     bench = rounds.bench
-    watch = Watch(bench.board)
+    watch = Sampler(bench.board)
     try:
         rounds.note(wait_until_cool(watch.sensors, bench.state.trip_c, bench.limits, bench.progress))
         with watch:
@@ -61,7 +61,7 @@ def measure(rounds: Rounds, baseline: Measurement | None, found: list[Finding], 
         comparisons = judge(rounds.measurement(), baseline, limits, final=False).comparisons
         return any(comparison.verdict == "undecided" for comparison in comparisons)
 
-    def work(watch: Watch) -> None:
+    def work(watch: Sampler) -> None:
         while rounds.count < least or (rounds.count < most and undecided()):
             planned = least if rounds.count < least else f"at most {most}"
             speeds = rounds.samples.get("decode_tok_s")
@@ -112,7 +112,7 @@ class _SoakLog:
 def soak(rounds: Rounds, found: list[Finding]) -> Result:
     workload, log = rounds.workload, _SoakLog()
 
-    def work(watch: Watch) -> None:
+    def work(watch: Sampler) -> None:
         with rounds.solo(watch) as session, watch.phase("decode"):
             deadline = time.monotonic() + (workload.duration_s or 0)
             stretch_s = None
@@ -138,8 +138,8 @@ def soak(rounds: Rounds, found: list[Finding]) -> Result:
 @contextmanager
 def monitor(bench: Bench, name: str, found: list[Finding], deliver: Callable[[Result], None]) -> Iterator[None]:
     """Watch the caller's own code. The result is delivered however that code ends."""
-    blank, tally = bench.blank(name, "none"), Tally(bench.state)
-    with Watch(bench.board) as watch:
+    blank, tally = bench.blank(name, "none"), TelemetryAccumulator(bench.state)
+    with Sampler(bench.board) as watch:
         start_s = time.monotonic()
         try:
             with watch.recording(tally), watch.phase("monitor"):

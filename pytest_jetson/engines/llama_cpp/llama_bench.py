@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from pytest_jetson.engines.child import WARM_UP, Child, Line
-from pytest_jetson.engines.flags import Program, clean_environment
-from pytest_jetson.engines.log import read_load, read_settings
+from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
+from pytest_jetson.engines.llama_cpp.log import read_load, read_settings
 from pytest_jetson.engines.protocol import Job, Supervision, settings_in_effect
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Load, Prediction, Request, Timing

@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from pytest_jetson.bench.conduct import attempt, conclude
-from pytest_jetson.bench.rounds import Rounds
-from pytest_jetson.bench.station import wait_until_idle
-from pytest_jetson.bench.turns import Side, decode_turns, prefill_turns, request_turns
-from pytest_jetson.bench.watch import Watch
-from pytest_jetson.engines.log import ran_out_of_memory
+from pytest_jetson.engines.llama_cpp.log import ran_out_of_memory
 from pytest_jetson.gates.speed import GATED
 from pytest_jetson.gates.verdict import judge
+from pytest_jetson.measure.ab.interleave import Side, decode_turns, prefill_turns, request_turns
+from pytest_jetson.measure.lease import wait_until_idle
+from pytest_jetson.measure.rounds import Rounds
+from pytest_jetson.measure.sampler import Sampler
+from pytest_jetson.measure.sampling import attempt, conclude
 from pytest_jetson.records.findings import Finding, Refused
 from pytest_jetson.records.results import Result
 
@@ -32,12 +32,12 @@ def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
         comparisons = judge(new.measurement(), old.measurement(), limits, final=False, live=True).comparisons
         return {comparison.metric for comparison in comparisons if comparison.verdict == "undecided"}
 
-    def run_alone(watch: Watch, sides: list[Rounds]) -> None:
+    def run_alone(watch: Sampler, sides: list[Rounds]) -> None:
         for rounds in sides:
             with _blaming(rounds is old):
                 rounds.run(watch, keep_speed=not in_turns)
 
-    def work(watch: Watch) -> None:
+    def work(watch: Sampler) -> None:
         nonlocal in_turns
         for pair in range(limits.rounds.most):
             wanted = set(GATED) if pair < limits.rounds.least else undecided()
@@ -77,7 +77,7 @@ def _can_take_turns(old: Rounds, new: Rounds) -> bool:
 
 
 def _run_in_turns(
-    watch: Watch, sides: list[Rounds], old: Rounds, new: Rounds, wanted: Collection[str], index: int
+    watch: Sampler, sides: list[Rounds], old: Rounds, new: Rounds, wanted: Collection[str], index: int
 ) -> None:
     """One fresh pair of processes, which gives one sample a side."""
     workload = new.workload

@@ -8,9 +8,9 @@ from typing import Any
 
 from pytest_jetson.atomic import write_output
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.plugin.choices import Choices
-from pytest_jetson.plugin.ledger import Ledger
-from pytest_jetson.records.results import Result, Run
+from pytest_jetson.plugin.config import RunConfig
+from pytest_jetson.plugin.recorder import RunRecorder
+from pytest_jetson.records.results import Result, RunRecord
 from pytest_jetson.records.units import counted
 from pytest_jetson.report.markdown import append_step_summary
 from pytest_jetson.report.merge import merge
@@ -18,7 +18,7 @@ from pytest_jetson.report.terminal import Line, summary
 from pytest_jetson.store.runs import RunWriter
 
 
-def write_reports(choices: Choices, ledger: Ledger) -> list[Line]:
+def write_reports(choices: RunConfig, ledger: RunRecorder) -> list[Line]:
     lines = []
     if choices.html:
         from pytest_jetson.report.html import render_html
@@ -43,13 +43,13 @@ def rescue(unwritten: Sequence[Result]) -> list[Line]:
         return []
     try:
         path = Path(tempfile.mkdtemp(prefix="pytest-jetson-")) / "unsaved.json"
-        RunWriter(path).write(Run(tuple(unwritten)))
+        RunWriter(path).write(RunRecord(tuple(unwritten)))
     except (OSError, JetsonError) as error:
         return [Line(f"the unsaved measurements could not be kept elsewhere either: {error}", "red")]
     return [Line(f"the measurements are kept. Once there is room, run: pytest-jetson accept {path}", "yellow")]
 
 
-def print_summary(terminal: Any, run: Run, closing: Sequence[Line]) -> None:
+def print_summary(terminal: Any, run: RunRecord, closing: Sequence[Line]) -> None:
     lines = list(summary(run.results))
     if written := sum(result.baseline in ("recorded", "updated") for result in run.results):
         text = f"{counted(written, 'measurement')} recorded, not gated"

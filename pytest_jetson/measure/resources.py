@@ -9,7 +9,7 @@ from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.models.sources import ModelFile, open_model
 
 
-class Shelf:
+class ResourceCache:
     def __init__(self, base: Path, progress: Callable[[str], None]) -> None:
         self._base, self._progress = base, progress
         self._engines: dict[str, Engine] = {}

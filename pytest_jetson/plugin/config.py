@@ -28,7 +28,7 @@ _AT_ODDS = (("against", "save"), ("against", "update"), ("sim", "root"))
 
 
 @dataclass(frozen=True)
-class Choices:
+class RunConfig:
     board: Board
     modes: tuple[Mode, ...]  # empty for the mode that the board is in
     mode_given: bool
@@ -49,7 +49,7 @@ class Choices:
         return len(self.modes) > 1 or self.all_modes
 
 
-def read_choices(config: pytest.Config) -> Choices:
+def read_choices(config: pytest.Config) -> RunConfig:
     option, here = config.option, config.invocation_params.dir
     _refuse_misuse(config)
     limits = _limits(config)
@@ -66,7 +66,7 @@ def read_choices(config: pytest.Config) -> Choices:
         engine = choose_engine("python" if option.jetson_engine is None else option.jetson_engine, here)
     with naming("--jetson-against"):
         against = None if option.jetson_against is None else choose_engine(option.jetson_against, here)
-    choices = Choices(
+    choices = RunConfig(
         board=board,
         modes=modes,
         mode_given=option.jetson_mode is not None,
@@ -151,7 +151,7 @@ def _modes(board: Board, text: str) -> tuple[Mode, ...]:
     return board.chosen_modes(text)
 
 
-def _check_outputs(choices: Choices) -> None:
+def _check_outputs(choices: RunConfig) -> None:
     if choices.save or choices.update:
         require_writable(choices.baselines.folder, "baselines")
     for path, what in (choices.json, "the run record"), (choices.html, "the report"):

@@ -2,9 +2,9 @@ import tracemalloc
 
 import pytest
 
-from pytest_jetson.bench.conduct import _SoakLog
-from pytest_jetson.board.tally import Tally
+from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.gates.throttling import throttling_findings
+from pytest_jetson.measure.sampling import _SoakLog
 from pytest_jetson.records.telemetry import Sample
 from tests.support.made_up import BOARD
 
@@ -22,7 +22,7 @@ from tests.support.made_up import BOARD
     ],
 )
 def test_only_clocks_under_sustained_load_count(stretches, baseline_mhz, throttled):
-    tally = Tally(BOARD)
+    tally = TelemetryAccumulator(BOARD)
     readings = [(load, mhz) for load, mhz, seconds in stretches for _ in range(seconds)]
     for second, (load, mhz) in enumerate(readings):
         tally.add(Sample(second, gpu_load=load, gpu_hz=mhz * 10**6, temp_c=60))
@@ -33,7 +33,7 @@ def test_only_clocks_under_sustained_load_count(stretches, baseline_mhz, throttl
 def test_a_soaks_memory_does_not_grow_with_its_length():
     def held_bytes(count):
         tracemalloc.start()
-        tally, log = Tally(BOARD), _SoakLog()
+        tally, log = TelemetryAccumulator(BOARD), _SoakLog()
         for second in range(count):
             tally.add(Sample(second / 4, gpu_load=0.99, gpu_hz=917_000_000 + second, temp_c=60.0))
             log.add(20 + second % 7)

@@ -78,7 +78,7 @@ class _Memory:
             self.swapped_in = (self.swapped_in or 0) + max(sample.swapped_in_bytes - previous.swapped_in_bytes, 0)
 
 
-class Tally:
+class TelemetryAccumulator:
     """`board` is the verified state that the samples are held to. A log has none."""
 
     def __init__(self, board: BoardState | None = None) -> None:

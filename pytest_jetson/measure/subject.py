@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from pytest_jetson.bench.preflight import Fit, Room
 from pytest_jetson.board.board import Board
 from pytest_jetson.engines.choose import default_threads
 from pytest_jetson.engines.protocol import Engine, Job, Supervision
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.measure.preflight import Fit, Room
 from pytest_jetson.models.memory import active_parameters, bytes_per_token
 from pytest_jetson.models.sources import ModelFile
 from pytest_jetson.records.board import BoardState

@@ -15,8 +15,8 @@ from itertools import pairwise
 from typing import Any
 
 from pytest_jetson.engines.child import WARM_UP, Child, Line
-from pytest_jetson.engines.flags import Program, clean_environment
-from pytest_jetson.engines.log import enabled_features, read_load, read_settings
+from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
+from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load, read_settings
 from pytest_jetson.engines.protocol import (
     FINGERPRINT_POSITIONS,
     FINGERPRINT_TOP,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from pytest_jetson.engines import worker
 from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Failed, Line
-from pytest_jetson.engines.log import enabled_features, read_load
+from pytest_jetson.engines.llama_cpp import worker
+from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load
 from pytest_jetson.engines.protocol import (
     FINGERPRINT_POSITIONS,
     FINGERPRINT_TOP,

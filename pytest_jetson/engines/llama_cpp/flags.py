@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 
 from pytest_jetson.engines.child import output_of
-from pytest_jetson.engines.log import cause_lines
+from pytest_jetson.engines.llama_cpp.log import cause_lines
 from pytest_jetson.engines.protocol import Job
 from pytest_jetson.errors import JetsonError
 

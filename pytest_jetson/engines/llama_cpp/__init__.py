@@ -1,0 +1,1 @@
+"""llama.cpp: its Python bindings, llama-bench and llama-server."""

@@ -1,0 +1,1 @@
+"""A live A/B of two engines."""
