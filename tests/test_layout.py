@@ -10,7 +10,17 @@ from pytest_jetson.records.findings import KINDS
 from pytest_jetson.records.limits import LIMITS
 
 PROJECT = Path(__file__).parents[1]
-LEVELS = {"records": 0, "board": 1, "models": 1, "engines": 1, "gates": 2, "store": 3, "report": 4, "measure": 5}
+LEVELS = {
+    "records": 0,
+    "board": 1,
+    "models": 1,
+    "engines": 1,
+    "gates": 2,
+    "store": 3,
+    "analysis": 3,
+    "report": 4,
+    "measure": 5,
+}
 LEVELS |= {"sim": 6, "cli": 7, "plugin": 7}
 
 

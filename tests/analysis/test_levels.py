@@ -1,0 +1,56 @@
+"""Seeded simulations of nightly runs. benchmarks/history.py runs more of them."""
+
+import numpy as np
+import pytest
+
+from pytest_jetson.analysis.levels import find_levels
+from tests.support.nights import NIGHTS, flat, slide, step, wild_night
+
+TRIALS = 200
+
+
+def trials(simulate):
+    draw = np.random.default_rng(12)
+    return [simulate(draw) for _ in range(TRIALS)]
+
+
+def test_a_step_of_five_percent_is_dated_within_one_run():
+    found = [(find_levels(values, 0.05).jumps, night) for values, night in trials(step)]
+    assert sum(len(jumps) == 1 and abs(jumps[0].after.first - night) <= 1 for jumps, night in found) >= 0.98 * TRIALS
+
+
+def test_a_slide_of_ten_percent_is_caught_as_a_drift():
+    found = [find_levels(values, 0.05) for values in trials(slide)]
+    assert sum(-0.12 < one.change < -0.08 and bool(one.drifts) and not one.jumps for one in found) >= 0.98 * TRIALS
+
+
+@pytest.mark.parametrize("simulate", [flat, wild_night])
+def test_a_flat_series_raises_no_alarm(simulate):
+    assert sum(find_levels(values, 0.05).change != 0 for values in trials(simulate)) <= 0.01 * TRIALS
+
+
+@pytest.mark.parametrize("night", [0, 1, NIGHTS - 2, NIGHTS - 1])
+def test_a_wild_night_at_either_end_is_no_level(night):
+    values = flat(np.random.default_rng(1))
+    values[night] *= 0.7
+    assert find_levels(values, 0.05).change == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "change", "steps"),
+    [
+        ([20], 0, []),
+        ([20, 16], -0.2, [1]),
+        ([20, 19.9, 16, 16], -0.2, [2]),
+        ([20] * 3 + [16] * 2, -0.2, [3]),
+        ([20] * 9 + [16, 12], -0.4, [9, 10]),
+        ([20] * 500 + [18] * 3 + [20] * 497, 0, [500, 503]),
+        ([20] * 30 + [19.86] * 30, -0.007, []),
+        ([20.2, 19.8] * 30, 0, []),
+        ([20 * 0.97**accepted for accepted in range(11)], 0.97**10 - 1, []),
+        ([20] * 100 + list(np.geomspace(20, 18, 100)), -0.1, []),
+    ],
+)
+def test_series_without_noise(values, change, steps):
+    found = find_levels(values, 0.05)
+    assert (found.change, [jump.after.first for jump in found.jumps]) == (pytest.approx(change, abs=0.002), steps)

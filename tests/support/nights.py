@@ -1,0 +1,26 @@
+"""Made-up decode speeds of 60 nightly runs, with 1% noise. Each function takes a numpy random generator."""
+
+import numpy as np
+
+NIGHTS = 60
+
+
+def flat(draw):
+    return 20 * (1 + 0.01 * draw.standard_normal(NIGHTS))
+
+
+def step(draw):
+    """A loss of 5%, and its first night."""
+    values, night = flat(draw), int(draw.integers(3, NIGHTS - 2))
+    values[night:] *= 0.95
+    return values, night
+
+
+def slide(draw):
+    return flat(draw) * np.linspace(1, 0.9, NIGHTS)
+
+
+def wild_night(draw):
+    values = flat(draw)
+    values[draw.integers(NIGHTS)] *= 1 - draw.uniform(0.04, 0.4)
+    return values
