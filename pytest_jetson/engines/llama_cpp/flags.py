@@ -51,6 +51,9 @@ class Program:
             "-ctv": settings.type_v,
         }
         flags = [str(word) for pair in values.items() for word in pair]
+        if not settings.offloads:
+            # Given a GPU, llama.cpp sends it every large batch, even with no layer there.
+            flags += self.if_offered("--device", "none") or self.if_offered("--no-op-offload", "1")
         return [*flags, *self._flash_attention(settings.flash_attn), *self._mmap(settings.use_mmap)]
 
     def _flash_attention(self, on: bool) -> list[str]:

@@ -20,6 +20,7 @@ from typing import Any
 MARKER = "@pytest-jetson "
 _BEAT_S = 0.25
 _PREFILL_TURN_S = 0.04
+_NO_DEVICES = (ctypes.c_void_p * 1)()  # a list of nothing but its closing NULL
 
 
 def say(**message: object) -> None:
@@ -44,7 +45,8 @@ def _has(params: Any, field: str) -> bool:
 class Worker:
     def __init__(self) -> None:
         self.api: Any = importlib.import_module("llama_cpp")
-        self.api.llama_log_set(self.api.llama_log_callback(0), None)  # Back to llama.cpp's own, on stderr.
+        # A null callback restores llama.cpp's own log, on stderr. JamePeng's fork has only the second name.
+        self.api.llama_log_set(self.function("llama_log_callback", "ggml_log_callback")(0), None)
         self.api.llama_backend_init()
         self.context: Any = None
         self.tokens: list[int] = []
@@ -71,9 +73,14 @@ class Worker:
         api = self.api
         params = api.llama_model_default_params()
         params.n_gpu_layers = settings["n_gpu_layers"]
+        self.offloads = settings["n_gpu_layers"] != 0
+        if not self.offloads and _has(params, "devices"):
+            # Given a GPU, llama.cpp sends it every large batch, even with no layer there.
+            params.devices = ctypes.cast(_NO_DEVICES, dict(params._fields_)["devices"])
         if _has(params, "load_mode"):
+            modes = api if hasattr(api, "LLAMA_LOAD_MODE_NONE") else api.llama_load_mode  # an enum in JamePeng's fork
             mapped = settings["use_mmap"] and not dry_run
-            params.load_mode = api.LLAMA_LOAD_MODE_MMAP if mapped else api.LLAMA_LOAD_MODE_NONE
+            params.load_mode = modes.LLAMA_LOAD_MODE_MMAP if mapped else modes.LLAMA_LOAD_MODE_NONE
             params.no_alloc = dry_run
         else:
             params.use_mmap = settings["use_mmap"]
@@ -90,7 +97,6 @@ class Worker:
         else:
             self.n_vocab = api.llama_n_vocab(model)
         self.tokens = tokens
-        self.offloads = settings["n_gpu_layers"] != 0
         self.n_batch = api.llama_n_batch(self.context)
         return {
             "weights_bytes": api.llama_model_size(model),
@@ -108,6 +114,8 @@ class Worker:
             setattr(params, name, settings[name])
         params.n_threads_batch = settings["n_threads"]
         params.offload_kqv = True
+        if _has(params, "op_offload"):
+            params.op_offload = self.offloads
         setattr(params, "flash_attn_type" if _has(params, "flash_attn_type") else "flash_attn", settings["flash_attn"])
         if _has(params, "swa_full"):
             params.swa_full = False
