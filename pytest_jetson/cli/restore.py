@@ -1,4 +1,4 @@
-"""Put back the mode and clocks that a killed run left behind."""
+"""End the programs that a killed run left, and put back the mode and clocks."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pytest_jetson.board.control import Control
 from pytest_jetson.board.lock import BoardLock
 from pytest_jetson.cli.arguments import add_board, board_of
+from pytest_jetson.engines.stopping import end_leftovers
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.findings import Refused
 
@@ -16,13 +17,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     board = board_of(arguments)
+    ended, problems = end_leftovers()
+    done = [f"ended {name}, which a killed run had left" for name in ended]
     lock = BoardLock(board.root)
     try:
         lock.acquire(0, print)
-        print(Control(board).recover() or "nothing to restore")
+        if recovered := Control(board).recover():
+            done.append(recovered)
     except (Refused, JetsonError) as error:
-        print(f"pytest-jetson restore: {error}", file=sys.stderr)
-        return 1
+        problems.append(str(error))
     finally:
         lock.release()
-    return 0
+    if done or not problems:
+        print("\n".join(done) or "nothing to restore")
+    for problem in problems:
+        print(f"pytest-jetson restore: {problem}", file=sys.stderr)
+    return 1 if problems else 0

@@ -1,54 +1,54 @@
 """A child process that has a deadline, keeps its log, and cannot outlive us."""
 
 import os
-import queue
+import secrets
 import signal
 import subprocess
+import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from pytest_jetson.engines.llama_cpp.log import cause_lines, ran_out_of_memory
+from pytest_jetson.engines import stopping
 from pytest_jetson.engines.protocol import Supervision
+from pytest_jetson.engines.stopping import Ending, JournalEntry, Started
+from pytest_jetson.engines.supervisor import LOADING, WARM_UP, Failed, Line, Supervisor
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.findings import Finding, Refused
 
-LOADING, WARM_UP = "load", "warm-up"
-_TICK_S = 0.1
+__all__ = ["LOADING", "WARM_UP", "Child", "Failed", "Line", "Tethered", "output_of"]
+
 _LONGEST_LINE = 1 << 24
 # The second read ends when our end of the pipe closes, which the kernel does even after SIGKILL.
-_GUARD = 'read group && { read never; kill -KILL "-$group"; }'
-
-
-class Line(NamedTuple):
-    time_s: float
-    text: str
-
-
-class Failed(Refused):
-    """An engine's failure, with the log that explains it."""
-
-    def __init__(self, finding: Finding, log: str) -> None:
-        super().__init__(finding)
-        self.log = log
+_GUARD = 'read -r started && { read never; exec "$@" "$started"; }'
+_BY_SIGNALS = Ending()
 
 
 class Tethered:
-    """A process group, output piped to us, that is killed when we close it or die."""
+    """A process, output piped to us, that is ended with all its descendants when we close it or die."""
 
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str] | None = None, stdout: int = subprocess.PIPE
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        stdout: int = subprocess.PIPE,
+        *,
+        folder: Path | None = None,
+        ending: Ending = _BY_SIGNALS,
+        name: str = "",
     ) -> None:
+        token = secrets.token_hex(8)
+        mark, entry = f"PYTEST_JETSON_STARTED_{token}", stopping.journal_folder() / f"{token}.json"
+        self._env = dict(os.environ if env is None else env)
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
+            ["/bin/sh", "-c", _GUARD, "pytest-jetson-guard", sys.executable, "-I", stopping.__file__, str(entry)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             bufsize=0,
+            env=self._env,
             start_new_session=True,
         )
         try:
@@ -58,53 +58,58 @@ class Tethered:
                 stdout=stdout,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
-                env=env,
+                cwd=folder,
+                env=self._env | {mark: "1"},
                 start_new_session=True,
             )
         except OSError as error:
             self._guard.communicate()
             raise JetsonError(f"cannot start {argv[0]}: {error.strerror}") from None
-        assert self._guard.stdin
-        self._guard.stdin.write(b"%d\n" % self.process.pid)
+        leader = stopping.read_process(self.process.pid)
+        assert leader and self._guard.stdin
+        name, where = name or Path(argv[0]).name, str(folder or "/")
+        self._started = Started(name, mark, leader.pid, leader.start_ticks, stopping.boot_id(), where, ending)
+        self._entry = JournalEntry(entry, self._started)
+        self._guard.stdin.write(f"{self._started.to_json()}\n".encode())
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
+        """Gives whatever went wrong. If this is interrupted, the guard finishes it once we exit."""
         if self._guard.returncode is not None:
-            return
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+            return []
+        started = self._started
+        if started.ending.remove_containers and self.process.poll():
+            # `docker run` may have failed because its name was taken, and the stop command would end that container.
+            started = replace(started, ending=replace(started.ending, stop=""))
+        problems = stopping.end(started, self._env)
         self._guard.kill()
         self._guard.communicate()
-        # A process stuck in a GPU driver ignores even SIGKILL, and must not take pytest with it.
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(30)
+        self._entry.remove()
+        self.process.poll()
         assert self.process.stdin
         self.process.stdin.close()
+        return problems
 
 
-class Child:
+class Child(Supervisor):
     """An engine's process. Its stdout and stderr are one stream, so that log and answers stay in order.
 
     A line that holds `chatter` is only the echo of our own polling: it is no progress, and is dropped.
     """
 
     def __init__(
-        self, argv: Sequence[str], supervision: Supervision, env: Mapping[str, str] | None = None, chatter: bytes = b""
+        self,
+        program: Sequence[str] | Tethered,
+        supervision: Supervision,
+        env: Mapping[str, str] | None = None,
+        chatter: bytes = b"",
     ) -> None:
-        self._tethered = Tethered(argv, env)
-        self._process = self._tethered.process
+        super().__init__(supervision)
+        self._tethered = program if isinstance(program, Tethered) else Tethered(program, env)
+        self._process, self._chatter = self._tethered.process, chatter
+        self.stop_problems: list[str] = []
         with suppress(OSError):  # If memory runs out, the kernel picks the engine and not sshd.
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        self._supervision, self._chatter = supervision, chatter
-        self._events: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._head: list[str] = []
-        self._tail: deque[str] = deque(maxlen=500)
-        self._output_s = self._progress_s = self._tick_s = time.monotonic()
-        self.phase = LOADING
         threading.Thread(target=self._read, daemon=True, name="pytest-jetson-engine").start()
-
-    @property
-    def log(self) -> str:
-        return "\n".join([*self._head, *self._tail])
 
     def send(self, line: str) -> None:
         assert self._process.stdin
@@ -113,47 +118,8 @@ class Child:
             while data:
                 data = data[self._process.stdin.write(data) :]
 
-    def post(self, event: object) -> None:
-        """Wake `wait` from another thread."""
-        self._events.put(event)
-
-    def progressed(self, phase: str | None = None) -> None:
-        self.phase = phase or self.phase
-        self._progress_s = time.monotonic()
-
-    def wait(self) -> object:
-        """The next `Line` or posted event, or None after a tick without one."""
-        try:
-            event = self._events.get(timeout=_TICK_S)
-        except queue.Empty:
-            event = None
-        if event is EOFError:
-            raise self.failure(self._ending())
-        now = time.monotonic()
-        if now - self._tick_s >= _TICK_S:
-            self._tick_s = now
-            self._supervision.tick()
-        # A loader shows progress by its output. Later on, a stuck engine can still log.
-        last = max(self._progress_s, self._output_s) if self.phase == LOADING else self._progress_s
-        if now - last > (timeout := self._supervision.stall_timeout_s):
-            message = f"the engine made no progress for {timeout:g} s during {self.phase}, and was ended"
-            raise Failed(Finding("engine-hung", message, "if it is only slow, raise --jetson-stall-timeout"), self.log)
-        return event
-
-    def keep(self, text: str) -> None:
-        """Add a line to the log. The start of it describes the load, and the end a failure."""
-        if text:
-            (self._head if len(self._head) < 10_000 else self._tail).append(text[:1000])
-
-    def failure(self, what: str) -> Failed:
-        # CUDA's pools are allocated by the first graph that runs, so until then the load is not complete.
-        loading = self.phase == LOADING or (self.phase == WARM_UP and ran_out_of_memory(self.log))
-        code = "load-failed" if loading else "engine-crashed"
-        message = "\n".join([f"the engine {what} during {self.phase}", *cause_lines(self.log)])
-        return Failed(Finding(code, message), self.log)
-
     def close(self) -> None:
-        self._tethered.close()
+        self.stop_problems += self._tethered.close()
 
     @contextmanager
     def closed_on_error(self) -> Iterator["Child"]:
@@ -162,6 +128,12 @@ class Child:
         except BaseException:
             self.close()
             raise
+
+    def _describe_stall(self, timeout_s: float) -> str:
+        return f"the engine made no progress for {timeout_s:g} s during {self.phase}, and was ended"
+
+    def _output_closed(self) -> None:
+        raise self.failure(self._ending())
 
     def _ending(self) -> str:
         try:
@@ -186,7 +158,7 @@ class Child:
                 for line in lines:
                     self._events.put(Line(now, line.decode(errors="replace")))
         self._events.put(Line(time.monotonic(), pending.decode(errors="replace")))
-        self._events.put(EOFError)
+        self._events.put(EOFError())
 
 
 def output_of(argv: Sequence[str], timeout_s: float = 120) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 _CODES = {
     "regression": "decode-slower prefill-slower latency-higher energy-higher below-floor droop throttled headroom-low "
-    "headroom-shrank memory-grew swapping wont-fit cpu-fallback wrong-output load-failed engine-crashed engine-hung",
+    "headroom-shrank memory-grew swapping wont-fit cpu-fallback wrong-output load-failed engine-crashed engine-hung "
+    "request-failed",
     "conditions": "no-baseline baseline-mismatch baseline-unreadable inconclusive above-ceiling mode-not-in-effect "
     "mode-changed mode-switch-failed reboot-required board-busy board-hot unmonitored",
     "note": "faster near-trip over-current card-swap",

@@ -1,20 +1,15 @@
 """The `llama-server` engine: our own server on a free loopback port, with one slot and no prompt cache."""
 
-import json
 import math
 import re
 import secrets
-import socket
-import threading
-import time
-from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException
 from itertools import pairwise
 from typing import Any
 
-from pytest_jetson.engines.child import WARM_UP, Child, Line
+from pytest_jetson.engines.child import WARM_UP, Child
+from pytest_jetson.engines.connection import Connection
+from pytest_jetson.engines.http_client import LOOPBACK, Client, Stream, free_port
 from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load, read_settings
 from pytest_jetson.engines.protocol import (
@@ -28,7 +23,6 @@ from pytest_jetson.engines.protocol import (
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
 
-_HOST = "127.0.0.1"
 _GREEDY = {"temperature": 0, "top_k": 1}
 # A server sends no probabilities with half a UTF-8 character. It works them out before sampling, so this moves none.
 _ONE_LETTER = {"grammar": 'root ::= "a"'}
@@ -73,15 +67,13 @@ class LlamaServer:
         return session
 
     def _launch(self, job: Job, supervision: Supervision) -> "ServerSession":
-        with socket.socket() as probe:
-            probe.bind((_HOST, 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         program = self._program
         argv = [
             program.path,
             *program.common_flags(job),
             *("-c", str(job.settings.n_ctx), "-tb", str(job.n_threads), "-np", "1"),
-            *("--host", _HOST, "--port", str(port)),
+            *("--host", LOOPBACK, "--port", str(port)),
             # Left alone, newer servers shrink the settings to fit, and keep gigabytes of old prompts.
             *program.if_offered("--fit", "off"),
             *program.if_offered("--cache-ram", "0"),
@@ -95,24 +87,13 @@ class LlamaServer:
             return ServerSession(child, job, port, key, self._build)
 
 
-@dataclass(frozen=True)
-class _Answer:
-    sent_s: float
-    chunks: list[tuple[float, dict[str, Any]]]  # each with its time of arrival
-
-    @property
-    def timings(self) -> dict[str, Any]:
-        timings: dict[str, Any] = self.chunks[-1][1].get("timings", {}) if self.chunks else {}
-        return timings
-
-
 class ServerSession:
     def __init__(self, child: Child, job: Job, port: int, key: str, build: dict[str, str]) -> None:
         self._child, self._job, self._workload = child, job, job.workload
-        self._port = port
-        self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        while self._next_event() is not None or not self._is_ready():
-            pass
+        client = Client(f"http://{LOOPBACK}:{port}", key)
+        self._connection = Connection(client, child)
+        child.on_line = self._follow_log
+        self._connection.wait_until(lambda: client.status("/health") == 200)
         log = child.log
         self.load = read_load(log)
         features = re.search(r"system_info: [^|]*\|(.*)", log)
@@ -127,7 +108,7 @@ class ServerSession:
 
     def prefill(self) -> Timing:
         answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)
-        return Timing(self._workload.n_prompt, answer.timings["prompt_ms"] / 1e3, answer.sent_s, answer.chunks[-1][0])
+        return Timing(self._workload.n_prompt, _timings(answer)["prompt_ms"] / 1e3, answer.sent_s, answer.events[-1][0])
 
     def decode(self) -> Timing:
         # The first token comes from the prompt's logits, so one more is asked for than is timed.
@@ -135,7 +116,7 @@ class ServerSession:
         answer = self._complete("decode", max(self._workload.n_depth, 1), n_gen + 1, _GREEDY)
         arrivals = _arrivals(answer)
         gaps = tuple(b - a for a, b in pairwise(arrivals))
-        return Timing(n_gen, answer.timings["predicted_ms"] / 1e3, arrivals[0], arrivals[-1], gaps)
+        return Timing(n_gen, _timings(answer)["predicted_ms"] / 1e3, arrivals[0], arrivals[-1], gaps)
 
     def request(self) -> Request:
         answer = self._complete("a request", self._workload.n_prompt, self._workload.n_gen, SAMPLING)
@@ -143,8 +124,8 @@ class ServerSession:
         return Request(
             arrivals_s=tuple(time_s - answer.sent_s for time_s in arrivals),
             n_gen=self._workload.n_gen,
-            prefill_s=answer.timings["prompt_ms"] / 1e3,
-            decode_s=answer.timings["predicted_ms"] / 1e3,
+            prefill_s=_timings(answer)["prompt_ms"] / 1e3,
+            decode_s=_timings(answer)["predicted_ms"] / 1e3,
             start_s=answer.sent_s,
             end_s=arrivals[-1],
         )
@@ -155,7 +136,7 @@ class ServerSession:
             # Here the cache is wanted: it sends each further token through the decode kernels.
             body = {"prompt": tokens[:end], "n_predict": 1, "n_probs": FINGERPRINT_TOP, "cache_prompt": index > 0}
             answer = self._post("the output check", body | _GREEDY | _ONE_LETTER)
-            found = [p for _, chunk in answer.chunks for p in chunk.get("completion_probabilities", [])]
+            found = [p for _, chunk in answer.events for p in chunk.get("completion_probabilities", [])]
             if not found or "top_logprobs" not in found[0]:
                 return ()
             top = found[0]["top_logprobs"]
@@ -164,71 +145,37 @@ class ServerSession:
         return tuple(predictions)
 
     def close(self) -> None:
-        self._child.close()
+        self._connection.close()
 
-    def _complete(self, phase: str, n_prompt: int, n_predict: int, sampling: dict[str, Any]) -> _Answer:
+    def _complete(self, phase: str, n_prompt: int, n_predict: int, sampling: dict[str, Any]) -> Stream:
         body = {"prompt": self._job.tokens(n_prompt), "n_predict": n_predict, "cache_prompt": False, "ignore_eos": True}
         answer = self._post(phase, body | sampling)
-        counts = answer.timings.get("prompt_n"), answer.timings.get("predicted_n")
+        counts = _timings(answer).get("prompt_n"), _timings(answer).get("predicted_n")
         if counts != (n_prompt, n_predict):
-            raise self._child.failure(
-                f"read {counts[0]} tokens and wrote {counts[1]}, not the {n_prompt} and {n_predict} asked for,"
+            raise self._connection.refusal(
+                f"read {counts[0]} tokens and wrote {counts[1]}, not the {n_prompt} and {n_predict} asked for"
             )
         return answer
 
-    def _post(self, phase: str, body: dict[str, Any]) -> _Answer:
-        self._child.progressed(phase)
-        threading.Thread(target=self._stream, args=(body,), daemon=True, name="pytest-jetson-request").start()
-        while not isinstance(event := self._next_event(), _Answer | str):
-            pass
-        if isinstance(event, _Answer):
-            return event
-        for _ in range(10):  # If the server is dying, its own last words say more than a broken connection.
-            while self._next_event() is not None:
-                pass
-        raise self._child.failure(event)
+    def _post(self, phase: str, body: dict[str, Any]) -> Stream:
+        answer = self._connection.stream_one(phase, "/completion", body | {"stream": True}, body["n_predict"])
+        if not _timings(answer):
+            raise self._connection.refusal("ended its reply early")
+        return answer
 
-    def _stream(self, body: dict[str, Any]) -> None:
-        try:
-            with closing(HTTPConnection(_HOST, self._port)) as connection:
-                payload = json.dumps(body | {"stream": True})
-                connection.connect()
-                answer = _Answer(time.monotonic(), [])
-                connection.request("POST", "/completion", payload, self._headers)
-                response = connection.getresponse()
-                if response.status != 200:
-                    raise HTTPException(f"status {response.status}, {response.read(300).decode(errors='replace')}")
-                for line in response:
-                    if line.startswith((b"error:", b'data: {"error"')):
-                        raise HTTPException(line[:300].decode(errors="replace").strip())
-                    if line.startswith(b"data: {"):
-                        answer.chunks.append((time.monotonic(), json.loads(line[6:].decode(errors="replace"))))
-                        self._child.progressed()
-                if not answer.timings:
-                    raise HTTPException("the answer ended early")
-            self._child.post(answer)
-        except (OSError, HTTPException, ValueError) as error:
-            self._child.post(f"failed a request ({error})")
-
-    def _next_event(self) -> object:
-        event = self._child.wait()
-        if isinstance(event, Line):
-            self._child.keep(event.text)
-            if "prompt processing" in event.text:
-                self._child.progressed()
-            elif "warming up the model" in event.text:
-                self._child.progressed(WARM_UP)
-        return event
-
-    def _is_ready(self) -> bool:
-        try:
-            with closing(HTTPConnection(_HOST, self._port, timeout=1)) as connection:
-                connection.request("GET", "/health", headers=self._headers)
-                return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
+    def _follow_log(self, line: str) -> None:
+        self._child.keep(line)
+        if "prompt processing" in line:
+            self._child.progressed()
+        elif "warming up the model" in line:
+            self._child.progressed(WARM_UP)
 
 
-def _arrivals(answer: _Answer) -> list[float]:
+def _timings(answer: Stream) -> dict[str, Any]:
+    timings: dict[str, Any] = answer.events[-1][1].get("timings", {}) if answer.events else {}
+    return timings
+
+
+def _arrivals(answer: Stream) -> list[float]:
     """When each token came. The closing chunk carries none."""
-    return [time_s for time_s, chunk in answer.chunks if not chunk.get("stop")] or [answer.chunks[-1][0]]
+    return [time_s for time_s, chunk in answer.events if not chunk.get("stop")] or [answer.events[-1][0]]

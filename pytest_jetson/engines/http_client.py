@@ -1,0 +1,180 @@
+"""The one HTTP client for all servers. It uses no proxy, follows no redirect and repeats no request.
+
+Its calls block, so make them through `Supervisor.run`, which keeps the deadline.
+"""
+
+import json
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Any
+
+from urllib3 import HTTPResponse
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.exceptions import HTTPError
+from urllib3.util import parse_url
+
+from pytest_jetson.engines.redaction import Redactor
+
+LOOPBACK = "127.0.0.1"
+_CONNECT_TIMEOUT_S = 10
+_MOST_BYTES = 16 << 20  # of an answer, or of one line of a stream
+_MOST_QUOTED = 400
+_NO_EVENT = (b":", b"event:", b"id:", b"retry:")  # the lines of server-sent events that carry no data
+
+
+class RequestError(Exception):
+    """A request that gave no usable answer. The message goes on from "the server", and holds no key."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Disconnected(RequestError):
+    """There was no connection, or it broke."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    sent_s: float
+    events: list[tuple[float, dict[str, Any]]]  # each with its time of arrival
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+class Client:
+    def __init__(self, url: str, api_key: str = "", redact: Redactor | None = None) -> None:
+        self.url, self._parts = url, parse_url(url)
+        self._headers = {"Content-Type": "application/json", "User-Agent": "pytest-jetson"}
+        if api_key:
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        self._redactors = Redactor([api_key]), redact or Redactor()
+        self._sockets: set[socket.socket] = set()
+
+    def get(self, path: str, timeout_s: float | None = 5) -> Any:
+        """The answer's JSON, or None for an empty answer."""
+        return self.call("GET", path, None, timeout_s)
+
+    def post(self, path: str, body: object, timeout_s: float | None = None) -> Any:
+        return self.call("POST", path, json.dumps(body).encode(), timeout_s)
+
+    def status(self, path: str, timeout_s: float = 1) -> int | None:
+        """The status of a GET, or None if nothing answers."""
+        try:
+            with self._exchange("GET", path, None, timeout_s):
+                return 200
+        except RequestError as error:
+            return error.status
+
+    def call(self, method: str, path: str, payload: Any, timeout_s: float | None) -> Any:
+        """The payload is bytes, an open file or None."""
+        with self._exchange(method, path, payload, timeout_s) as (_, response):
+            data = response.read(_MOST_BYTES)
+        return self._decode(data) if data.strip() else None
+
+    def stream(self, path: str, body: object, most_events: int, progressed: Callable[[], None]) -> Stream:
+        """POST, and read server-sent events or lines of JSON to their end. An `error` among them is raised."""
+        lines: list[tuple[float, bytes]] = []
+        with self._exchange("POST", path, json.dumps(body).encode(), None) as (sent_s, response):
+            # Decoding waits for the end: it costs several times less in one go, and delays no other stream's clock.
+            for arrival in _lines(response):
+                line = arrival[1]
+                if line.startswith(_NO_EVENT):
+                    continue
+                if line.endswith(b"[DONE]"):
+                    break
+                if b"error" in line:
+                    self._event(line)
+                lines.append(arrival)
+                if len(lines) > most_events:
+                    raise RequestError(f"sent more than {most_events} chunks and did not end its reply")
+                progressed()
+        return Stream(sent_s, [(time_s, self._event(line)) for time_s, line in lines])
+
+    def close(self) -> None:
+        """Break off the requests in flight, so that the server stops working on them."""
+        for each in list(self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+    @contextmanager
+    def _exchange(
+        self, method: str, path: str, payload: Any, timeout_s: float | None
+    ) -> Iterator[tuple[float, HTTPResponse]]:
+        """Gives the time of sending, which leaves out the connecting, and a response of status 2xx."""
+        kind = HTTPSConnection if self._parts.scheme == "https" else HTTPConnection
+        host = (self._parts.host or "").strip("[]")
+        connection = kind(host, self._parts.port or kind.default_port, timeout=timeout_s or _CONNECT_TIMEOUT_S)
+        opened = None
+        try:
+            connection.connect()
+            self._sockets.add(opened := connection.sock)
+            connection.timeout = timeout_s
+            target = (self._parts.path or "").rstrip("/") + path
+            sent_s = time.monotonic()
+            with suppress(BrokenPipeError, ConnectionResetError):  # A server may refuse before it has read it all.
+                connection.request(method, target, payload, self._headers, preload_content=False)
+            with connection.getresponse() as response:
+                if response.status >= 300:
+                    said = self._quote(response.read(65536))
+                    raise RequestError(f"answered {target} with HTTP {response.status}: {said}", response.status)
+                yield sent_s, response
+        except (OSError, HTTPException, HTTPError) as error:
+            what = "broke off its answer" if opened else f"cannot be reached at {self.url}"
+            raise Disconnected(f"{what} ({self._quote(str(error.__cause__ or error).encode())})") from None
+        finally:
+            connection.close()
+            self._sockets -= {opened}
+
+    def _event(self, line: bytes) -> dict[str, Any]:
+        if line.startswith(b"error:"):  # older llama-server
+            raise RequestError(f"reported an error in its reply: {self._quote(line[6:])}")
+        event = self._decode(data := line.removeprefix(b"data:"))
+        if not isinstance(event, dict):
+            raise RequestError(f"sent a chunk that is no JSON object: {self._quote(data)}")
+        if event.get("error") or event.get("object") == "error":
+            raise RequestError(f"reported an error in its reply: {self._quote(data)}")
+        return event
+
+    def _decode(self, data: bytes) -> Any:
+        try:
+            return json.loads(data.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            raise RequestError(f"sent something that is not JSON: {self._quote(data)}") from None
+
+    def _quote(self, data: bytes) -> str:
+        """The server's own words, out of whichever JSON they are wrapped in."""
+        said: Any = data.decode(errors="replace")
+        with suppress(ValueError, RecursionError):
+            said = json.loads(said)
+        for key in ("error", "message", "detail"):
+            if isinstance(said, dict) and said.get(key):
+                said = said[key]
+        text = str(said)
+        for redact in self._redactors:
+            text = redact(text)
+        return " ".join(text.split())[:_MOST_QUOTED] or "no message"
+
+
+def _lines(response: HTTPResponse) -> Iterator[tuple[float, bytes]]:
+    """Each line that is not empty, with the time at which its end arrived."""
+    pieces = response.read_chunked() if response.chunked else iter(lambda: response.read1(65536), b"")
+    pending = b""
+    for piece in pieces:
+        now = time.monotonic()
+        *lines, pending = (pending + piece).split(b"\n")
+        if len(pending) > _MOST_BYTES:
+            raise RequestError(f"sent a line of more than {_MOST_BYTES >> 20} MiB")
+        for line in lines:
+            if line := line.strip():
+                yield now, line
+    if pending.strip():
+        yield time.monotonic(), pending.strip()

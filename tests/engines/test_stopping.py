@@ -1,0 +1,162 @@
+"""Whatever we start is ended, and nothing else."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pytest_jetson.engines import command as commands
+from pytest_jetson.engines.command import Command
+from pytest_jetson.engines.stopping import end_leftovers, journal_folder
+from pytest_jetson.errors import JetsonError
+from tests.support import fake_docker
+from tests.support.lab import is_alive, wait_for
+
+SLEEPER = "sh -c 'echo $$; exec /bin/sleep 600'"
+DEAF = """/bin/sh -c 'trap "" TERM; echo $$; exec /bin/sleep 600'"""
+OWNER = """
+import sys, time, pathlib
+from pytest_jetson.engines.command import Command
+started = Command.parse(sys.argv[1], pathlib.Path.cwd(), stop="echo >> stopped").start()
+print(started._guard.pid, int(started.process.stdout.readline()), flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.fixture(autouse=True)
+def containers(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setattr(commands, "_GRACE_S", 0.3)
+    (tmp_path / "proc").mkdir()  # a board's root, for `restore`
+    return fake_docker.install(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def owner(tmp_path):
+    """Another process that starts a command. Gives it, its guard's pid and the command's."""
+    owners = []
+
+    def start(text):
+        owners.append(subprocess.Popen([sys.executable, "-c", OWNER, text], stdout=subprocess.PIPE, cwd=tmp_path))
+        return owners[-1], *map(int, owners[-1].stdout.readline().split())
+
+    yield start
+    for process in owners:
+        process.kill()
+        process.communicate()
+
+
+def kill(process, guard=None):
+    if guard:
+        os.kill(guard, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SLEEPER,
+        DEAF,
+        f"setsid {DEAF} & wait",
+        f"env -i {DEAF} &",
+        f"docker run --rm IMAGE {DEAF}",
+        f"cd . && docker run \\\n --name fixed IMAGE {DEAF}",
+    ],
+)
+def test_nothing_is_left_after_closing(tmp_path, text):
+    started = Command.parse(text, tmp_path).start()
+    pid = int(started.process.stdout.readline())
+    assert is_alive(pid) and started.close() == []
+    assert not is_alive(pid) and not list(journal_folder().iterdir()) and not list(tmp_path.glob("docker/*.json"))
+
+
+def test_a_command_may_clean_up_after_sigterm(tmp_path, monkeypatch):
+    monkeypatch.setattr(commands, "_GRACE_S", 60)
+    with closing(Command.parse("trap 'sleep 0.1 && touch clean' TERM; echo; sleep 600 & wait", tmp_path).start()) as it:
+        it.process.stdout.readline()
+    assert (tmp_path / "clean").exists()
+
+
+def test_a_stop_command_gets_the_port_and_variables_and_its_failure_is_told(tmp_path):
+    started = Command.parse("sleep 600", tmp_path, stop="echo {port} $WHO >&2; exit 3", env={"WHO": "me"}).start(81)
+    assert started.close() == ["the command that stops `sleep 600` exited with status 3: 81 me"]
+
+
+def test_another_container_of_the_same_name_is_left_alone(tmp_path, containers):
+    subprocess.run(["docker", "run", "-d", "--name", "llm", "IMAGE", "/bin/sleep", "600"], check=True)
+    with closing(Command.parse(f"docker run --name llm IMAGE {DEAF}", tmp_path, "docker stop llm").start()) as ours:
+        assert b"already in use" in ours.process.stdout.readline() and ours.process.wait() == 125
+    assert len(containers()) == 1
+    subprocess.run(["docker", "rm", "-f", "llm"], check=True)
+
+
+def test_the_guard_ends_a_command_whose_owner_was_killed(owner, tmp_path):
+    process, _, pid = owner(f"docker run --rm IMAGE {DEAF.replace('TERM', 'HUP')}")
+    kill(process)
+    wait_for(lambda: not list(journal_folder().iterdir()))
+    assert not is_alive(pid) and (tmp_path / "stopped").read_text() == "\n"
+
+
+@pytest.mark.parametrize("text", [SLEEPER, f"docker run --rm IMAGE {DEAF.replace('TERM', 'HUP')}"])
+def test_restore_ends_what_a_killed_run_left_but_not_a_living_run(owner, cli, tmp_path, text):
+    process, guard, pid = owner(text)
+    assert end_leftovers() == ([], []) and is_alive(pid)
+    kill(process, guard)
+    said = cli("restore", f"--root={tmp_path}")
+    assert said.status == 0 and f"ended `{text[:20]}" in said.out and not is_alive(pid)
+    assert (tmp_path / "stopped").exists() and end_leftovers() == ([], [])
+
+
+@pytest.mark.parametrize("change", [{"start_ticks": 1}, {"boot_id": "an earlier boot"}])
+def test_a_process_that_only_has_the_same_id_is_left_alone(owner, tmp_path, change):
+    process, guard, pid = owner(f"exec {SLEEPER}")
+    kill(process, guard)
+    (entry,) = journal_folder().iterdir()
+    entry.write_text(json.dumps(json.loads(entry.read_text()) | change | {"mark": "ANOTHER"}))
+    assert not end_leftovers().problems and is_alive(pid)
+    assert (tmp_path / "stopped").exists() == ("boot_id" not in change)
+    os.kill(pid, signal.SIGKILL)
+
+
+def test_a_damaged_entry_is_named(cli, tmp_path):
+    journal_folder().mkdir(parents=True)
+    (entry := journal_folder() / "a.json").write_text("{")
+    said = cli("restore", f"--root={tmp_path}")
+    assert said.status == 1 and f"delete {entry}" in said.err
+
+
+@pytest.mark.parametrize(
+    ("text", "client"),
+    [
+        ("sudo -E docker run --rm IMAGE", "sudo -E docker"),
+        ("A=1 /usr/bin/podman container run IMAGE", "/usr/bin/podman"),
+        ("cd x;docker --context board run IMAGE run x", "docker --context board"),
+        ("docker compose run llm", None),
+        ("./my-docker run x", None),
+    ],
+)
+def test_a_container_is_ended_by_the_client_that_started_it(text, client):
+    match = commands._CONTAINER_RUN.search(text)
+    assert (match and match["client"]) == client
+
+
+def test_secrets_are_hidden_from_a_command(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-outer")
+    text = "serve -e HF_TOKEN=hf_abc --api-key 'sk-one,sk-two' --max-tokens 4096 --x sk-outer --y inner"
+    command = Command.parse(text, Path(), env={"VLLM_API_KEY": "inner"})
+    assert command.shown == "serve -e HF_TOKEN=*** --api-key '***' --max-tokens 4096 --x *** --y ***"
+    assert command.redact("bad key sk-two") == "bad key ***" and "inner" not in repr(command)
+
+
+@pytest.mark.parametrize(
+    ("command", "env"), [("", None), ([], None), (3, None), ([None], None), ("a", ["A=1"]), ("a", {"A": None})]
+)
+def test_what_is_no_command_is_refused(command, env):
+    with pytest.raises(JetsonError):
+        Command.parse(command, Path(), env=env)
