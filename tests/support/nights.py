@@ -1,8 +1,11 @@
 """Made-up decode speeds of 60 nightly runs, with 1% noise. Each function takes a numpy random generator."""
 
+from datetime import datetime, timezone
+
 import numpy as np
 
 NIGHTS = 60
+FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=timezone.utc)
 
 
 def flat(draw):

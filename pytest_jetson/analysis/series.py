@@ -1,0 +1,107 @@
+"""Each measurement from run to run. Only a few figures of each result are kept, so years of runs fit in memory."""
+
+import sys
+from dataclasses import dataclass, replace
+from datetime import datetime
+from operator import attrgetter
+from typing import NamedTuple
+
+from pytest_jetson.analysis.followed import followed_names
+from pytest_jetson.analysis.times import parse_time
+from pytest_jetson.errors import naming
+from pytest_jetson.records.findings import SETTLED_BY_UPDATE
+from pytest_jetson.records.results import Measurement, Result, RunRecord, cell_key, series_key
+
+# Besides bad conditions, these say that a figure is not the software's real speed.
+_SPOILING = {"throttled", "wrong-output"}
+
+
+class Point(NamedTuple):
+    """One result of one run."""
+
+    at: datetime  # when the run started
+    measured_at: str
+    values: dict[str, float]
+    baselines: dict[str, float]  # what the values were compared with
+    setup: Measurement | None  # what ran where, without what was measured
+    left_out: tuple[str, ...]  # why its figures do not count; empty if they do
+
+
+@dataclass(frozen=True)
+class Series:
+    latest: Result  # the last result that counts, which names the series and has its limits
+    points: tuple[Point, ...]  # oldest first
+
+    @property
+    def counted(self) -> list[Point]:
+        return [point for point in self.points if not point.left_out]
+
+
+def why_left_out(result: Result) -> tuple[str, ...]:
+    """A run that merely lacked a baseline, or failed against one, was measured as well as any other."""
+    codes = [
+        finding.code
+        for finding in result.findings
+        if finding.fails
+        and (finding.code in _SPOILING or (finding.kind == "conditions" and finding.code not in SETTLED_BY_UPDATE))
+    ]
+    if not codes and not (result.complete and result.name):
+        codes = [finding.code for finding in result.findings if finding.kind != "note"][:1] or ["ended early"]
+    return tuple(dict.fromkeys(codes))
+
+
+class SeriesCollector:
+    """Takes run records one at a time, in any order. A record that is given twice counts once."""
+
+    def __init__(self, since: datetime | None = None) -> None:
+        self._since = since
+        self._points: dict[object, list[Point]] = {}
+        self._latest: dict[object, tuple[tuple[bool, datetime], Result]] = {}
+
+    def add(self, record: RunRecord) -> None:
+        for result in record.results:
+            measured_at = result.measurement.measured_at if result.measurement else ""
+            with naming("started_at"):
+                at = parse_time(record.started_at or measured_at)
+            if self._since and at < self._since:
+                continue
+            # A live A/B is timed in turns, so its figures are not comparable with those of a run alone.
+            key = series_key(result), result.baseline == "live"
+            points = self._points.setdefault(key, [])
+            values = {sys.intern(metric): result.metrics[metric] for metric in followed_names(result)}
+            setup = result.measurement and _setup(result.measurement)
+            if points and points[-1].setup == setup:
+                setup = points[-1].setup
+            baselines = {sys.intern(comparison.metric): comparison.old for comparison in result.comparisons}
+            points.append(Point(at, measured_at, values, baselines, setup, why_left_out(result)))
+            rank = not points[-1].left_out, at
+            if key not in self._latest or rank >= self._latest[key][0]:
+                self._latest[key] = rank, result
+
+    def series(self) -> list[Series]:
+        """A test that failed before it named a measurement is a left-out run of each of its series."""
+        named = {key: result for key, (_, result) in self._latest.items() if result.name}
+        points = {key: list(self._points[key]) for key in named}
+        for key, (_, blank) in self._latest.items():
+            if blank.name:
+                continue
+            owners = [owner for owner, result in named.items() if cell_key(result) == cell_key(blank)]
+            for owner in owners:
+                points[owner] += self._points[key]
+            if not owners:
+                points[key] = self._points[key]
+        found = [Series(self._latest[key][1], _in_order(members)) for key, members in points.items()]
+        return sorted(found, key=lambda series: (*cell_key(series.latest), series.latest.name, series.points[0].at))
+
+
+def _setup(m: Measurement) -> Measurement:
+    """The same from night to night unless something changed, so that one copy can serve many points."""
+    board = replace(m.board, bandwidth_gb_s=None)
+    return Measurement(
+        m.test, m.name, m.engine, board, "", m.model, m.settings, m.workload, environment=m.environment, load=m.load
+    )
+
+
+def _in_order(points: list[Point]) -> tuple[Point, ...]:
+    distinct = {(point.at, point.measured_at, *point.values.values()): point for point in points}
+    return tuple(sorted(distinct.values(), key=attrgetter("at", "measured_at")))
