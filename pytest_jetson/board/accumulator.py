@@ -1,59 +1,18 @@
 """Folds a stream of samples into `Telemetry`, in constant space."""
 
-from collections import Counter
-from statistics import median_low
 from typing import TypeVar
 
+from pytest_jetson.board.loaded_clocks import GpuClock, MemoryClock
 from pytest_jetson.board.power import module_watts
 from pytest_jetson.records.board import CLOCK_SLACK, BoardState
 from pytest_jetson.records.telemetry import Sample, Telemetry, Thinned, Timeline
 
-_BUSY = 0.9
-_RAMP_S = 1.5  # An unlocked clock lags the load.
-_WINDOW = 5
 _TIMELINE_POINTS = 160
 Number = TypeVar("Number", int, float)
 
 
 def _lower(known: Number | None, new: Number | None) -> Number | None:
     return known if new is None or (known is not None and known <= new) else new
-
-
-class _LoadedClock:
-    """The GPU's clock while it has been busy for long enough to have reached its cap."""
-
-    def __init__(self) -> None:
-        self.fall_hz: tuple[int, int] | None = None
-        self._counts: Counter[int] = Counter()
-        self._busy_since_s: float | None = None
-        self._window: list[int] = []
-        self._best_hz = 0
-
-    def add(self, sample: Sample) -> None:
-        if sample.gpu_load is None or sample.gpu_load < _BUSY or not sample.gpu_hz:
-            self._busy_since_s = None
-            return
-        if self._busy_since_s is None:
-            self._busy_since_s = sample.time_s
-        if sample.time_s - self._busy_since_s < _RAMP_S:
-            return
-        self._counts[round(sample.gpu_hz, -6)] += 1
-        self._window.append(sample.gpu_hz)
-        if len(self._window) == _WINDOW:
-            level, self._window = median_low(self._window), []
-            self._best_hz = max(self._best_hz, level)
-            deepest = self.fall_hz[1] / self.fall_hz[0] if self.fall_hz else 1 - CLOCK_SLACK
-            if level / self._best_hz < deepest:
-                self.fall_hz = self._best_hz, level
-
-    @property
-    def held_hz(self) -> int | None:
-        total = remaining = self._counts.total()
-        for hz in sorted(self._counts) if total >= _WINDOW else ():
-            remaining -= self._counts[hz]
-            if remaining < total / 2:
-                return hz
-        return None
 
 
 class _Memory:
@@ -84,12 +43,14 @@ class TelemetryAccumulator:
     def __init__(self, board: BoardState | None = None) -> None:
         self._board = board
         self._memory = _Memory()
-        self._clock = _LoadedClock()
+        self._gpu, self._emc = GpuClock(), MemoryClock()
         self._points: Thinned[tuple[Sample, str]] = Thinned(_TIMELINE_POINTS)
         self._first: Sample | None = None
         self._last: Sample | None = None
         self._count = 0
         self._peak_c: float | None = None
+        self._zone_peaks_c: dict[str, float] = {}
+        self._slow_cpu_hz: tuple[int, int] | None = None
         self._has_power = False
         self._cooling: dict[str, str] = {}
         self._lowered_hz: dict[str, int] = {}
@@ -99,7 +60,9 @@ class TelemetryAccumulator:
         self._first, self._last = self._first or sample, sample
         self._count += 1
         self._points.add((sample, phase))
-        self._clock.add(sample)
+        self._gpu.add(sample)
+        self._emc.add(sample)
+        self._slow_cpu_hz = self._slow_cpu_hz or sample.slow_cpu_hz
         self._has_power = self._has_power or module_watts(sample.rails_w) is not None
         if judge_memory:
             self._memory.add(sample)
@@ -107,6 +70,9 @@ class TelemetryAccumulator:
             self.pause_memory()
         if sample.temp_c is not None and (self._peak_c is None or sample.temp_c > self._peak_c):
             self._peak_c = sample.temp_c
+        for zone, temp_c in sample.zones_c.items():
+            if temp_c >= self._zone_peaks_c.get(zone, temp_c):
+                self._zone_peaks_c[zone] = temp_c
         for device in sample.cooling:
             self._cooling.setdefault(device, phase)
         if self._board:
@@ -148,11 +114,16 @@ class TelemetryAccumulator:
             cooling=dict(self._cooling),
             lowered_caps_hz={} if "mode" in self._changes else dict(self._lowered_hz),
             mode_changes=(self._changes["mode"],) if "mode" in self._changes else tuple(self._changes.values()),
-            held_gpu_hz=self._clock.held_hz,
-            gpu_fall_hz=self._clock.fall_hz,
+            held_gpu_hz=self._gpu.held_hz,
+            gpu_fall_hz=self._gpu.fall_hz,
             over_current_events=None if counts[0] is None or counts[1] is None else counts[1] - counts[0],
             has_power=self._has_power,
             timeline=self._timeline(self._first.time_s),
+            held_emc_hz=self._emc.held_hz,
+            slowest_emc_hz=self._emc.slowest_hz,
+            slow_cpu_hz=self._slow_cpu_hz,
+            zone_peaks_c=dict(self._zone_peaks_c),
+            hidden_pool_bytes=self._first.hidden_pool_bytes,
         )
 
     def _timeline(self, start_s: float) -> Timeline:

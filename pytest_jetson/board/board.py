@@ -7,12 +7,12 @@ from functools import cached_property
 from pytest_jetson.board import host
 from pytest_jetson.board.conf import Mode, find_mode, means_all, parse_modes, parse_query, parse_status
 from pytest_jetson.board.identity import CONTAINER_REMEDY, half_done_upgrade, identify
-from pytest_jetson.board.modules import UNIDENTIFIED, bandwidth_gb_s
+from pytest_jetson.board.modules import LEAST_LOADED_EMC_HZ, UNIDENTIFIED, ZONE_TRIPS_C, bandwidth_gb_s
 from pytest_jetson.board.root import Root
 from pytest_jetson.board.sensors import STATUS, Sensors
 from pytest_jetson.board.verify import Live, check_mode, read_live, same_mask
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.board import FINISH_UNLOCK, BoardState, slow_cpu_finding
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.telemetry import Sample
 
@@ -37,7 +37,7 @@ class Board:
         return self.label or self.module.name
 
     def sensors(self) -> Sensors:
-        return Sensors(self.root, self.is_jetson)
+        return Sensors(self.root, self.identity, self.current_mode())
 
     @property
     def modes(self) -> tuple[Mode, ...]:
@@ -78,6 +78,16 @@ class Board:
     def is_locked(self) -> bool:
         return self.is_jetson and bool(self.sensors().clocks.locked())
 
+    def half_lock(self) -> str | None:
+        """A warning if the clocks are neither locked nor unlocked."""
+        clocks = self.sensors().clocks
+        if not self.is_jetson or clocks.locked() is not False or not (traces := clocks.traces_of_lock()):
+            return None
+        return (
+            f"the clocks are half locked: the CPU and GPU clocks are free, but {' and '.join(traces)}, "
+            f"as `nvpmodel -m` leaves them after jetson_clocks. Unless you meant this, {FINISH_UNLOCK}"
+        )
+
     def needs_reboot(self, target: Mode) -> bool:
         """Whether the target gates other parts of the GPU than are gated now."""
         current = self.current_mode()
@@ -97,7 +107,7 @@ class Board:
         return {name: value for name, value in values.items() if value is not None}
 
     def warnings(self) -> list[str]:
-        return list(filter(None, [half_done_upgrade(self.identity.l4t, self.identity.kernel)]))
+        return list(filter(None, [half_done_upgrade(self.identity.l4t, self.identity.kernel), self.half_lock()]))
 
     def inspect(self) -> tuple[BoardState, list[Finding]]:
         """The board's state, and what stands between it and a claim about software."""
@@ -106,6 +116,7 @@ class Board:
         mode = self.current_mode()
         live = self._live(mode) if mode else None
         gb_s, source, emc_hz = self._bandwidth(sample, mode)
+        zone_trips_c = sensors.thermal.zone_trips_c() or dict(ZONE_TRIPS_C.get(self.module.name, {}))
         state = BoardState(
             module=self.module.name,
             mode=self.current_mode_name(),
@@ -114,11 +125,15 @@ class Board:
             label=self.label,
             mode_id=mode.id if mode else None,
             locked=bool(sample.locked),
+            half_locked=bool(self.half_lock()) if self.is_jetson else None,
+            emc_pinned=self.is_jetson and sensors.clocks.emc_pinned(),
+            least_loaded_emc_hz=LEAST_LOADED_EMC_HZ.get(self.module.family),
             bandwidth_gb_s=gb_s,
             bandwidth_source=source,
             caps_hz={**sample.caps_hz, **({"EMC": emc_hz} if emc_hz else {})},
             cuda_cores=self._cuda_cores(mode),
-            trip_c=sensors.thermal.trip_c() or self.module.trip_c,
+            trip_c=min(zone_trips_c.values(), default=self.module.trip_c),
+            zone_trips_c=zone_trips_c if len(set(zone_trips_c.values())) > 1 else {},
             cpu_cache_bytes=host.cpu_cache_bytes(self.root),
             card_swap=sensors.memory.card_swap(),
             unreadable=_unreadable(sample, sensors) if self.is_jetson else (),
@@ -126,6 +141,8 @@ class Board:
         findings = self._gaps(state, live)
         if mode and live and (finding := check_mode(mode, live, self.module, bool(sample.cooling))):
             findings.append(finding)
+        if self.is_jetson and (slow_hz := sensors.clocks.slow_cpu_hz()):
+            findings.append(slow_cpu_finding(*slow_hz))
         return state, findings
 
     def expected_gb_s(self, mode: Mode) -> float | None:

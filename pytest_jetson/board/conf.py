@@ -1,5 +1,6 @@
 """Parses nvpmodel.conf, and what `nvpmodel -q` prints."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -31,6 +32,16 @@ class Mode:
         """The cap on GPU or EMC, or None where the mode sets none."""
         values = [s.value for s in self.settings if (s.param, s.arg) == (param, "MAX_FREQ")]
         return values[-1] if values and is_cap(values[-1]) else None
+
+    def floor_hz(self, clock: str) -> float:
+        """The mode's own floor for CPU, GPU or EMC. It is infinite where the mode holds the clock at its cap."""
+        settings = [s for s in self.settings if s.param.startswith(clock) and s.arg in ("MIN_FREQ", "MAX_FREQ")]
+        # Each cluster of cores has a parameter of its own. The first stands for all.
+        values = {s.arg: s.value for s in settings if s.param == settings[0].param}
+        floor, cap = values.get("MIN_FREQ", 0), values.get("MAX_FREQ", 0)
+        if floor < 0 or (is_cap(cap) and floor >= cap):
+            return math.inf
+        return floor * 1000 if clock == "CPU" else floor
 
 
 def is_cap(value: int) -> bool:

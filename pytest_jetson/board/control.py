@@ -90,7 +90,7 @@ class Control:
                 cause = refusal.finding.message
                 raise JetsonError(f"could not restore {state}: {cause}. Run `pytest-jetson restore`") from None
         self._journal.clear()
-        return f"restored {state}" if changed else None
+        return "; ".join(filter(None, [f"restored {state}", self._board.half_lock()])) if changed else None
 
     def _move(self, entry: Entry, current: Mode, target: Mode, want_locked: bool, undoing: bool = False) -> None:
         """Unlock, switch, lock: a switch under a lock would leave half of the lock behind."""
@@ -138,9 +138,7 @@ class Control:
             if undoing:
                 return  # A disk that has filled meanwhile must not keep the board from being put back.
             message = f"cannot write {self._journal.path} ({error.strerror}), and nothing is changed without a journal"
-            raise Refused(
-                Finding("mode-switch-failed", message, f"make {self._journal.path.parent} writable")
-            ) from None
+            raise Refused(Finding("mode-switch-failed", message, self._journal.remedy)) from None
 
     def _boot_id(self) -> str:
         return self._root.read("/proc/sys/kernel/random/boot_id") or ""

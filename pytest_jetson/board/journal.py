@@ -1,6 +1,7 @@
 """How the board was found, written before any change so that a later run can undo a killed one's."""
 
 import json
+import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -25,6 +26,12 @@ class Entry:
 class Journal:
     def __init__(self, root: Root) -> None:
         self.path = root.path(JOURNAL_FILE)
+
+    @property
+    def remedy(self) -> str:
+        """For a folder that cannot be written. `docker run -v` makes a missing one, as root's."""
+        folder = shlex.quote(str(self.path.parent))
+        return f"run `sudo mkdir -p {folder} && sudo chmod 777 {folder}`, on the host if this is a container"
 
     def read(self) -> Entry | None:
         try:

@@ -53,6 +53,17 @@ class BoardLock:
             return None if _try_lock(file.fileno()) else self._holder()
         return None
 
+    def explain(self, error: OSError) -> str:
+        """Why `acquire` could make no lock file, and what to do."""
+        text = f"cannot open {self.path} ({error.strerror}), so other runs are not kept out"
+        if not isinstance(error, PermissionError):
+            return text
+        return (
+            f"{text}. Ubuntu lets everyone write to {self.path.parent}, but other images do not. "
+            f"Add the line `f {LOCK_FILE} 0666` to /etc/tmpfiles.d/pytest-jetson.conf, "
+            "and run `sudo systemd-tmpfiles --create`"
+        )
+
     def _holder(self) -> str:
         return read_node(self.path) or "an unnamed process"
 

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping
 
+from pytest_jetson.board.modules import HOST, Module
 from pytest_jetson.board.root import Root, read_node, read_number
 from pytest_jetson.records.units import KIB
 
 _PAGE_BYTES = 4 * KIB
-_MEMINFO = re.compile(r"\n(MemTotal|MemFree|MemAvailable|SwapTotal|SwapFree|CmaFree): +(\d+)")
+_MEMINFO = re.compile(r"\n(MemTotal|MemFree|MemAvailable|SwapTotal|SwapFree|CmaFree|AnonPages|Shmem): +(\d+)")
+_NVMAP_POOL = "/sys/kernel/debug/nvmap/pagepool"
+_NVMAP_POOL_SHARE = 8
 
 
 def parse_meminfo(text: str) -> dict[str, int]:
@@ -15,21 +18,40 @@ def parse_meminfo(text: str) -> dict[str, int]:
 
 
 class Memory:
-    def __init__(self, root: Root) -> None:
+    """The GPU driver keeps freed pages in a pool. It reuses them, but the kernel does not count them as available."""
+
+    def __init__(self, root: Root, module: Module = HOST) -> None:
         self._root = root
+        self._module = module
+        counters = (root.first(f"{_NVMAP_POOL}/page_pool_{name}") for name in ("available_pages", "pages_to_zero"))
+        # Thor's GPU does not allocate through nvmap.
+        self._pool_counters = [] if module.family == "thor" else [n for n in counters if read_number(n) is not None]
         self._meminfo = str(root.path("/proc/meminfo"))
         self._vmstat = str(root.path("/proc/vmstat"))
         self._cgroup = root.path("/sys/fs/cgroup")
         self._limit_bytes = read_number(self._cgroup / "memory.max")
 
     def read(self) -> Mapping[str, int]:
-        """Fields of /proc/meminfo, with MemAvailable cut down to what a container's limit leaves."""
+        """Fields of /proc/meminfo, with nvmap's pool added to MemAvailable, and a container's limit taken from it."""
         fields = parse_meminfo(read_node(self._meminfo) or "")
+        if "MemAvailable" in fields:
+            fields["MemAvailable"] += sum(read_number(node) or 0 for node in self._pool_counters) * _PAGE_BYTES
         if self._limit_bytes and "MemAvailable" in fields:
             cached = re.findall(r"^(?:in)?active_file (\d+)", read_node(self._cgroup / "memory.stat") or "", re.M)
             used = (read_number(self._cgroup / "memory.current") or 0) - sum(map(int, cached))
             fields["MemAvailable"] = min(fields["MemAvailable"], max(self._limit_bytes - used, 0))
         return fields
+
+    def hidden_pool_bytes(self, fields: Mapping[str, int]) -> int:
+        """The most that a pool which cannot be read may hold, given the fields from `read`."""
+        if self._module == HOST or self._pool_counters or not {"MemTotal", "MemAvailable"} <= fields.keys():
+            return 0
+        if self._module.family != "thor":
+            return fields["MemTotal"] // _NVMAP_POOL_SHARE
+        # Thor's pool has no limit, so it may be all that is neither available nor a process's own.
+        if self._limit_bytes:
+            fields = parse_meminfo(read_node(self._meminfo) or "")
+        return max(fields["MemTotal"] - sum(fields.get(name, 0) for name in ("MemAvailable", "AnonPages", "Shmem")), 0)
 
     def available_bytes(self) -> int | None:
         return self.read().get("MemAvailable")

@@ -11,7 +11,7 @@ _RAM = re.compile(r"(?<!I)RAM (\d{1,9})/(\d{1,9})MB \(lfb")
 _SWAP = re.compile(r"SWAP (\d{1,9})/")
 _CPU = re.compile(r"CPU \[([^\]]{0,2000})\]")
 _STAMP = re.compile(r"(\d\d)-(\d\d)-(\d{4}) (\d\d):(\d\d):(\d\d)")
-_EMC = re.compile(r"EMC_FREQ (?:\d+%)?@(\d{1,9})")
+_EMC = re.compile(r"EMC_FREQ (?:(\d{1,3})%)?@(\d{1,9})")
 _GPU = re.compile(r"GR3D_FREQ (?:(\d{1,3})%)?(?:@\[?(\d{1,9}(?:,\d{1,9}){0,16}))?")
 _CORE_MHZ = re.compile(r"@(\d{1,9})")
 _TEMP = re.compile(r" (\w{1,40})@(-?\d{1,4}(?:\.\d+)?)C")
@@ -26,17 +26,20 @@ def parse_line(line: str, default_time_s: float) -> Sample | None:
     rest = cpu.end()
     swap, emc, gpu = _SWAP.search(line, ram.end()), _EMC.search(line, rest), _GPU.search(line, rest)
     total_bytes = int(ram[2]) * MIB
-    temps = [temp for zone, text in _TEMP.findall(line, rest) if is_reading(zone, temp := float(text))]
+    readings = _TEMP.findall(line, rest)
+    zones_c = {zone: temp_c for name, text in readings if is_reading(zone := name.lower(), temp_c := float(text))}
     return Sample(
         time_s=_time_s(line[: ram.start()], default_time_s),
         available_bytes=total_bytes - int(ram[1]) * MIB,
         total_bytes=total_bytes,
         swap_used_bytes=int(swap[1]) * MIB if swap else None,
-        temp_c=max(temps, default=None),
+        temp_c=max(zones_c.values(), default=None),
+        zones_c=zones_c,
         gpu_load=int(gpu[1]) / 100 if gpu and gpu[1] else None,
         gpu_hz=_fastest_hz(gpu[2].split(",")) if gpu and gpu[2] else None,
         cpu_hz=_fastest_hz(_CORE_MHZ.findall(cpu[1])),
-        emc_hz=_fastest_hz([emc[1]]) if emc else None,
+        emc_hz=_fastest_hz([emc[2]]) if emc else None,
+        emc_load=int(emc[1]) / 100 if emc and emc[1] else None,
         rails_w={rail: int(milliwatts) / 1000 for rail, milliwatts in _RAIL.findall(line, rest)},
     )
 

@@ -11,14 +11,20 @@ _CUTS_CLOCKS = re.compile(r"cpufreq|devfreq|-throttle-alert$")
 
 def is_reading(zone: str, temp_c: float) -> bool:
     """A powered-down zone can read -256 C, and PMIC is a constant."""
-    return temp_c > -100 and not zone.startswith("PMIC")
+    return temp_c > -100 and not zone.startswith("pmic")
+
+
+def zone_name(kind: str) -> str:
+    """One name for sysfs's `CPU-therm` and `cpu-thermal`, and tegrastats' `CPU`."""
+    return re.sub(r"[-_]therm(al)?$", "", kind).lower()
 
 
 class Thermal:
     def __init__(self, root: Root) -> None:
         self._root = root
         self._zones = root.children(_THERMAL, "thermal_zone*")
-        self._temps = [(root.read(f"{zone}/type") or "", str(root.path(f"{zone}/temp"))) for zone in self._zones]
+        self._names = {zone: zone_name(root.read(f"{zone}/type") or "") for zone in self._zones}
+        self._temps = [(name, str(root.path(f"{zone}/temp"))) for zone, name in self._names.items()]
         kinds = {device: root.read(f"{device}/type") or "" for device in root.children(_THERMAL, "cooling_device*")}
         self._cutters = [
             (kind, str(root.path(f"{device}/cur_state"))) for device, kind in kinds.items() if _CUTS_CLOCKS.search(kind)
@@ -28,18 +34,29 @@ class Thermal:
     def has_cooling_devices(self) -> bool:
         return bool(self._cutters)
 
+    def zones_c(self) -> dict[str, float]:
+        zones: dict[str, float] = {}
+        for zone, path in self._temps:
+            if (millis := read_number(path)) is not None and is_reading(zone, temp_c := millis / 1000):
+                zones[zone] = max(temp_c, zones.get(zone, temp_c))  # Zones can share a name.
+        return zones
+
     def hottest_c(self) -> float | None:
-        readings = ((zone, read_number(path)) for zone, path in self._temps)
-        return max((t / 1000 for zone, t in readings if t is not None and is_reading(zone, t / 1000)), default=None)
+        return max(self.zones_c().values(), default=None)
 
     def cutting(self) -> tuple[str, ...]:
         return tuple(kind for kind, path in self._cutters if read_number(path))
 
     def trip_c(self) -> float | None:
-        """The lowest trip that a clock-cutting device hangs on. Its type does not tell: 70 C is passive too."""
-        trips = []
-        for zone in self._zones:
+        return min(self.zone_trips_c().values(), default=None)
+
+    def zone_trips_c(self) -> dict[str, float]:
+        """Each zone's lowest trip that a clock-cutting device hangs on. Its type does not tell: 70 C is passive too."""
+        trips: dict[str, float] = {}
+        for zone, name in self._names.items():
             for link in self._root.children(zone, "cdev*_trip_point"):
                 if _CUTS_CLOCKS.search(self._root.read(f"{link.removesuffix('_trip_point')}/type") or ""):
-                    trips.append(read_number(self._root.path(f"{zone}/trip_point_{self._root.read(link)}_temp")))
-        return min((trip / 1000 for trip in trips if trip and trip > 0), default=None)
+                    millis = read_number(self._root.path(f"{zone}/trip_point_{self._root.read(link)}_temp"))
+                    if millis and millis > 0:
+                        trips[name] = min(millis / 1000, trips.get(name, millis))
+        return trips

@@ -1,74 +1,82 @@
 """Judge a tegrastats log for throttling and memory pressure.
 
-Exits 1 if it finds a regression.
+Exits 1 if it finds a regression, or if a part of the log that could show one cannot be read.
 """
 
 import io
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
-from pytest_jetson.board.modules import MODULES
-from pytest_jetson.board.tegrastats import parse_line
+from pytest_jetson.board.tegrastats_log import LogReader
 from pytest_jetson.cli.arguments import add_json, add_limits, limits_of, print_json
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.memory import pressure_findings
 from pytest_jetson.gates.throttling import throttling_findings
 from pytest_jetson.records.findings import apply_waivers
+from pytest_jetson.records.telemetry import Telemetry
 from pytest_jetson.records.units import MIB
 from pytest_jetson.store import wire
 from pytest_jetson.store.codec import to_plain
 
 _LONGEST_LINE = 1 << 16
-_TRIPS_C = {module.family: module.trip_c for module in reversed(MODULES.values())}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("log", metavar="TEGRASTATS_LOG", help="a file, or - for standard input")
-    parser.add_argument("--trip", metavar="CELSIUS", type=float, help="where the board cuts clocks (99; on Thor 109)")
+    parser.add_argument(
+        "--trip", metavar="CELSIUS", type=float, help="where the board cuts clocks (that of the module in the log)"
+    )
     add_limits(parser, ["min_headroom", "waive"])
     add_json(parser)
 
 
 def run(arguments: Namespace) -> int:
     limits = limits_of(arguments)
-    tally, skipped, total_bytes, is_thor = TelemetryAccumulator(), 0, 0, False
-    with (
-        open(sys.stdin.fileno(), "rb", closefd=False)
-        if arguments.log == "-"
-        else Path(arguments.log).open("rb") as file
-    ):
-        text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
-        # Logs without timestamps are taken to have tegrastats' default interval of a second.
-        for second, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), "")):
-            if sample := parse_line(line.replace("\xa0", " "), second):
-                tally.add(sample)
-                total_bytes = total_bytes or sample.total_bytes or 0
-                is_thor = is_thor or "soc012@" in line
-            elif line.strip():
-                skipped += 1
-    seen = tally.summary()
+    if arguments.trip is not None and not 0 < arguments.trip < 200:
+        raise JetsonError(f"--trip is in degrees Celsius, such as 99, and cannot be {arguments.trip:g}")
+    reader = LogReader()
+    seen, total_bytes = _read(arguments.log, reader)
     if seen.lowest_available_bytes is None:
         raise JetsonError(f"{arguments.log} has no line of tegrastats. One holds `RAM .../...MB (lfb ...) CPU [...]`")
-    trip_c = arguments.trip or _TRIPS_C["thor" if is_thor else "orin"]
-    found = [*throttling_findings(seen, trip_c), *pressure_findings(seen, seen.lowest_available_bytes, limits)]
-    findings = apply_waivers(found, limits.waive)
+    board = replace(reader.board(), trip_c=arguments.trip, zone_trips_c={}) if arguments.trip else reader.board()
+    found = [*throttling_findings(seen, board.trip_c), *pressure_findings(seen, seen.lowest_available_bytes, limits)]
+    findings = apply_waivers([*found, *reader.gaps(seen.peak_temp_c, bool(arguments.trip))], limits.waive)
     figures: dict[str, object] = {
         "samples": seen.samples,
-        "skipped_lines": skipped,
+        "skipped_lines": reader.skipped.count,
         "peak_ram_mib": (total_bytes - seen.lowest_available_bytes) // MIB,
         "peak_temp_c": seen.peak_temp_c,
+        "trip_c": board.trip_c,
         "swap_growth_mib": None if seen.swap_growth_bytes is None else seen.swap_growth_bytes // MIB,
         "held_gpu_mhz": seen.held_gpu_hz and seen.held_gpu_hz // 10**6,
+        "held_emc_mhz": seen.held_emc_hz and seen.held_emc_hz // 10**6,
     }
     if arguments.json:
-        print_json(figures | {"findings": to_plain(findings, list[wire.Finding])})
+        plain = to_plain(findings, list[wire.Finding])
+        print_json(figures | {"first_skipped_lines": reader.skipped.first, "findings": plain})
     else:
+        if reader.skipped.count:
+            figures["skipped_lines"] = f"{reader.skipped.count} ({reader.skipped})"
         print(*(f"{name:<16} {value}" for name, value in figures.items() if value is not None), sep="\n")
         if seen.held_gpu_hz is None:
-            print("no GPU clock under sustained load here (only root's logs have it), so throttling shows only as heat")
+            has_clock = seen.timeline and seen.timeline.gpu_mhz
+            why = "the GPU was never fully busy for long" if has_clock else "the log has no GPU clock, which needs root"
+            print(f"{why}, so a cut in the GPU's clock would show only as heat")
         lines = [f"{f.code}{' (waived)' * f.waived}: {f.message}\n  next     {f.remedy}" for f in findings]
         print(*lines or ["no findings"], sep="\n")
     return int(any(finding.fails for finding in findings))
+
+
+def _read(name: str, reader: LogReader) -> tuple[Telemetry, int]:
+    """The log's summary, and the size of the board's memory."""
+    accumulator, total_bytes = TelemetryAccumulator(), 0
+    with open(sys.stdin.fileno(), "rb", closefd=False) if name == "-" else Path(name).open("rb") as file:
+        text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
+        for sample in reader.samples(iter(lambda: text.readline(_LONGEST_LINE), "")):
+            accumulator.add(sample)
+            total_bytes = total_bytes or sample.total_bytes or 0
+    return accumulator.summary(), total_bytes

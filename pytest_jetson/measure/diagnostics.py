@@ -60,7 +60,7 @@ def check_board(board: Board, state: BoardState, findings: list[Finding], limits
         )
     elif board.is_jetson and not board.root.which("tegrastats"):
         yield Check(FAIL, "heat", "unmonitored: no temperature can be read", "in a container, make /sys readable")
-    if busy := wait_until_idle(sensors.clocks.gpu_load):
+    if busy := wait_until_idle(sensors.gpu_load):
         yield _of(busy, "GPU")
     if (available := sample.available_bytes) is None:
         yield Check(FAIL, "memory", "unmonitored: /proc/meminfo gives no MemAvailable", "make /proc readable")
@@ -110,7 +110,7 @@ def check_control(board: Board, wanted: list[Mode], lock_clocks: bool) -> Iterat
     folder = Journal(root).path.parent
     if not os.access(nearest_existing(folder), os.W_OK):
         yield Check(
-            FAIL if switches or lock_clocks else WARN, "journal", f"{folder} cannot be written", "make it writable"
+            FAIL if switches or lock_clocks else WARN, "journal", f"{folder} cannot be written", Journal(root).remedy
         )
 
 

@@ -61,7 +61,7 @@ class BoardLease:
         try:
             self._lock.acquire(timeout_s, self._progress)
         except OSError as error:
-            self._announce(f"warning: cannot open {self._lock.path} ({error.strerror}), so other runs are not kept out")
+            self._announce(f"warning: {self._lock.explain(error)}")
         try:
             recovered = self._control.recover()
         except JetsonError as error:

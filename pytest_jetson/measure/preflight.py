@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from pytest_jetson.board.board import Board
 from pytest_jetson.models.memory import CELL_PADDING, estimate_budget
 from pytest_jetson.models.sources import ModelOutline
+from pytest_jetson.records.board import EMPTY_POOL
 from pytest_jetson.records.evidence import Budget, Load
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.settings import Settings
-from pytest_jetson.records.units import format_bytes
+from pytest_jetson.records.units import GIB, format_bytes
 
 HEADLESS = "go headless with `sudo systemctl isolate multi-user.target`"
 _LONGEST_CONTEXT = 1 << 24
+_LARGE_POOL_BYTES = 4 * GIB
 _DISPLAY_MANAGER = "/run/systemd/units/invocation:gdm.service", "/run/gdm3.pid", "/run/lightdm.pid"
 
 
@@ -20,23 +22,25 @@ _DISPLAY_MANAGER = "/run/systemd/units/invocation:gdm.service", "/run/gdm3.pid",
 class Room:
     available_bytes: int
     min_headroom: int
-    # nvmap keeps up to an eighth of RAM in freed GPU pages, which it reuses but does not report as available.
-    hidden_bytes: int = 0
+    hidden_bytes: int = 0  # the most that the GPU driver's pool may hold, which does not count as available
     has_desktop: bool = False
+    # Thor's pool can be most of the memory. It is relied on only for a GPU load, which takes pages straight from it.
+    pool_is_unlimited: bool = False
 
     @classmethod
     def on(cls, board: Board, settings: Settings, min_headroom: int) -> "Room | None":
-        memory = board.sensors().memory.read()
+        sensor = board.sensors().memory
+        memory = sensor.read()
         if "MemAvailable" not in memory:
             return None
         # The GPU driver leaves free CMA pages out of what it will hand over.
         reserved = memory.get("CmaFree", 0) if board.is_jetson and settings.offloads else 0
-        has_pool = board.is_jetson and board.module.family != "thor"
         return cls(
             available_bytes=memory["MemAvailable"] - reserved,
             min_headroom=min_headroom,
-            hidden_bytes=memory.get("MemTotal", 0) // 8 if has_pool else 0,
+            hidden_bytes=sensor.hidden_pool_bytes(memory),
             has_desktop=any(map(board.root.exists, _DISPLAY_MANAGER)),
+            pool_is_unlimited=board.module.family == "thor",
         )
 
     def shortfall_bytes(self, needed_bytes: int) -> int:
@@ -68,7 +72,15 @@ class Fit:
 
     @property
     def worth_trying(self) -> bool:
+        if self.room.pool_is_unlimited and not self.settings.offloads:
+            return self.fits
         return self.room.shortfall_bytes(self.budget.total_bytes) <= self.room.hidden_bytes
+
+    @property
+    def _pool_may_explain(self) -> bool:
+        shortfall = self.room.shortfall_bytes(self.budget.total_bytes)
+        large = self.room.pool_is_unlimited and self.room.hidden_bytes >= _LARGE_POOL_BYTES
+        return shortfall > 0 and (large or shortfall <= self.room.hidden_bytes)
 
     @property
     def max_n_ctx(self) -> int:
@@ -118,8 +130,10 @@ class Fit:
         if (shortfall := self.room.shortfall_bytes(self.budget.total_bytes)) > 0:
             desktop = "a desktop is running, so" if self.room.has_desktop else "if a desktop is running,"
             ways.append(f"or free {format_bytes(shortfall)}: {desktop} {HEADLESS}")
-        return ways
+        return [EMPTY_POOL, *ways] if self._pool_may_explain else ways
 
     def refusal(self, why: str = "") -> Finding:
         message = f"{why}{self.model.name} at n_ctx={self.settings.n_ctx} needs {self.sum_text()}"
+        if self._pool_may_explain:
+            message += f". The GPU driver may be keeping up to {format_bytes(self.room.hidden_bytes)} more"
         return Finding("wont-fit", message, "\n".join(self.alternatives()))

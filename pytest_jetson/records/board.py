@@ -3,9 +3,15 @@
 import re
 from dataclasses import dataclass, field
 
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.units import format_mhz
+
 # Measured clocks sit up to 2% below nominal on healthy boards, and caps are rounded to a step.
 CLOCK_SLACK = 0.03
 NEAR_TRIP_C = 10.0
+
+FINISH_UNLOCK = "reboot to unlock them fully, or lock them with --jetson-clocks"
+EMPTY_POOL = "sync; sudo sysctl vm.drop_caches=3  # empties the GPU driver's pool of freed memory; then try again"
 
 
 def mode_key(name: str) -> str:
@@ -30,7 +36,21 @@ class BoardState:
     cpu_cache_bytes: int | None = None
     card_swap: tuple[str, ...] = ()
     unreadable: tuple[str, ...] = ()
+    half_locked: bool | None = None  # jetson_clocks was partly undone; None where nobody looked
+    emc_pinned: bool = False
+    least_loaded_emc_hz: int | None = None  # the lowest memory clock that is healthy under GPU load
+    zone_trips_c: dict[str, float] = field(default_factory=dict)  # only where they differ; trip_c is their lowest
 
     @property
     def name(self) -> str:
         return self.label or self.module
+
+
+def slow_cpu_finding(requested_hz: int, measured_hz: int) -> Finding:
+    """It can be seen on an idle board as well as during a measurement."""
+    return Finding(
+        "throttled",
+        f"a CPU runs at {format_mhz(measured_hz)} (cpuinfo_cur_freq), "
+        f"although {format_mhz(requested_hz)} is requested (scaling_cur_freq)",
+        "the hardware is holding the clock down: check the power supply and its cable, then power the board off and on",
+    )

@@ -29,6 +29,10 @@ class Sample(NamedTuple):
     cooling: tuple[str, ...] = ()
     over_current_count: int | None = None
     rails_w: Mapping[str, float] = MappingProxyType({})
+    zones_c: Mapping[str, float] = MappingProxyType({})  # temp_c is their highest
+    emc_load: float | None = None
+    slow_cpu_hz: tuple[int, int] | None = None  # requested, measured
+    hidden_pool_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,11 @@ class Telemetry:
     over_current_events: int | None = None
     has_power: bool = False
     timeline: Timeline | None = None
+    held_emc_hz: int | None = None  # the median under sustained load
+    slowest_emc_hz: int | None = None  # the lowest memory clock that lasted while the GPU needed it
+    slow_cpu_hz: tuple[int, int] | None = None  # requested, measured: a CPU far below what was asked of it
+    zone_peaks_c: dict[str, float] = field(default_factory=dict)
+    hidden_pool_bytes: int | None = None  # the most that the GPU driver's pool may have held at the start, unseen
 
 
 class Thinned(Generic[T]):

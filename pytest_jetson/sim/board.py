@@ -1,6 +1,7 @@
 """A simulated board's state and faults. The files under its root are all the state there is."""
 
 import json
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,11 @@ STATUS = "/var/lib/nvpmodel/status"
 THERMAL = "/sys/class/thermal"
 RAILS_HWMON = "/sys/class/hwmon/hwmon1"
 OVER_CURRENT_HWMON = "/sys/class/hwmon/hwmon3"
-CPU_FLOOR_MHZ, GPU_FLOOR_MHZ = 729.6, 306
+NVMAP_POOL = "/sys/kernel/debug/nvmap/pagepool"
+CPU_FLOOR_MHZ, GPU_FLOOR_MHZ, EMC_FLOOR_MHZ = 729.6, 306, 204
+# An idle Orin Nano has this much less available than it has in all.
+IDLE_USE_MIB = 1520
+_BPMP, _BWMGR = "/sys/kernel/debug/bpmp/debug", "/sys/class/devfreq/bwmgr"
 _SUPPLY_MV = 5000
 
 
@@ -36,6 +41,7 @@ class Sim:
             35: "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap",
             39: "/sys/class/devfreq/bwmgr/max_freq",
         }.get(self.release, "/sys/kernel/nvpmodel_clk_cap/emc")
+        self.emc_now = f"{_BWMGR}/cur_freq" if self.release == 39 else f"{_BPMP}/clk/emc/rate"
         self.cooling_devices = ["pwm-fan", "hot-surface-alert", "cpufreq-cpu0", f"devfreq-{self.gpu_name}"]
 
     def path(self, name: str) -> Path:
@@ -83,6 +89,15 @@ class Sim:
         cpus = (f"{cpu_folder(core)}/cpufreq/scaling" for core in range(self.board.cores))
         return {f"{self.gpu}/min_freq": f"{self.gpu}/max_freq"} | {f"{c}_min_freq": f"{c}_max_freq" for c in cpus}
 
+    def lasting_nodes(self) -> dict[str, tuple[object, object]]:
+        """Each node that a clock lock sets and nvpmodel leaves alone, with its unlocked and its locked value."""
+        nodes: dict[str, tuple[object, object]] = {
+            f"{cpu_folder(0)}/cpuidle/state{state}/disable": (0, 1) for state in range(2)
+        }
+        if self.release == 39:
+            return nodes | {f"{_BWMGR}/min_freq": (EMC_FLOOR_MHZ * 10**6, self.read(self.emc_cap))}
+        return nodes | {f"{_BPMP}/bwmgr/bwmgr_halt": (0, 1)}
+
     def apply(self, mode_id: int) -> None:
         """What nvpmodel does: record the request, and set each cap as far as the firmware allows."""
         mode = self.board.modes[mode_id]
@@ -115,11 +130,15 @@ class Sim:
             stored.unlink()
         self.write("/proc/sys/kernel/random/boot_id", uuid.uuid4())
         self.apply(self.mode_id if mode_id is None else mode_id)
+        for node, (unlocked, _) in self.lasting_nodes().items():
+            self.write(node, unlocked)
 
     def lock_clocks(self) -> None:
         for floor, cap in self.floors().items():
             self.write(floor, self.read(cap))
             self.write(floor.replace("min_freq", "cur_freq"), self.read(cap))
+        for node, (_, locked) in self.lasting_nodes().items():
+            self.write(node, locked)
 
     def lose_boot_race(self) -> None:
         """The label stays, and nothing of the mode is applied."""
@@ -147,6 +166,21 @@ class Sim:
             self.write(f"{self.gpu}/cur_freq", round(mhz * 1e6))
         self.write(f"{self.gpu}/device/load", round(load * 1000))
 
+    def set_emc(self, mhz: float) -> None:
+        self.write(self.emc_now, round(mhz * 1e6))
+
+    def set_measured_cpu(self, mhz: float, core: int = 0) -> None:
+        self.write(f"{cpu_folder(core)}/cpufreq/cpuinfo_cur_freq", round(mhz * 1e3))
+
+    def set_pool(self, mib: float) -> None:
+        """The freed GPU memory that nvmap keeps, as root sees it."""
+        self.write(f"{NVMAP_POOL}/page_pool_available_pages", round(mib * 256))
+        self.write(f"{NVMAP_POOL}/page_pool_pages_to_zero", 0)
+
+    def hide_pool(self) -> None:
+        """As for any user but root."""
+        shutil.rmtree(self.path(NVMAP_POOL))
+
     def set_power(self, rails_w: Mapping[str, float]) -> None:
         self.write(f"{RAILS_HWMON}/name", "ina3221")
         for channel, (rail, watts) in enumerate(rails_w.items(), 1):
@@ -163,6 +197,7 @@ class Sim:
             "MemTotal": total,
             "MemFree": available_mib / 2,
             "MemAvailable": available_mib,
+            "AnonPages": min(IDLE_USE_MIB, max(total - available_mib, 0)),
             "SwapTotal": total // 2,
             "SwapFree": total // 2 - swap_used_mib,
             "CmaTotal": 256,

@@ -69,6 +69,9 @@ BOARDS = {
         ("MAXN", 12, *_FREE, 0), *_AGX_LOW, ("MODE_50W", 12, 1497.6, 816, UNCAPPED, 0))),
     "agx-thor": SimBoard("p4071-0000+p3834-0008", "thor", 125772, (2601, 1575, 4266), 1, _modes(
         ("MAXN", 14, *_FREE, 64), ("120W", 14, 2601, 1386, 4266, 64))),
+    # The caps of its other modes are not published.
+    "agx-thor-t4000": SimBoard("p4071-0000+p3834-0000", "thor", 62800, (2601, 1530, 4266), 0, _modes(
+        ("MAXN", 12, *_FREE, 64))),
     "xavier-nx": SimBoard("p3509-0000+p3668-0000", "xavier", 6850, (1907.2, 1109.25, 1866), 5, _modes(
         ("MODE_15W_2CORE", 2, 1907.2, 1109.25, 1600, 1), ("MODE_15W_4CORE", 4, 1420.8, 1109.25, 1600, 1),
         ("MODE_15W_6CORE", 6, 1420.8, 1109.25, 1600, 1), ("MODE_10W_2CORE", 2, 1497.6, 803.25, 1600, 1),
@@ -91,12 +94,11 @@ class Family:
     cpu_param: str
     mask_arg: str
     zones: tuple[str, ...]
-    trip_c: float
 
 
 FAMILIES = {
-    "orin": Family("tegra234", "36.4.4", "CPU_A78", "TPC_PG_MASK", ("cpu", "gpu", "cv0", "soc0", "tj"), 99),
-    "thor": Family("tegra264", "38.4.0", "CPU_AE", "GPU_PG_MASK", ("cpu", "gpu", "soc012", "soc345", "tj"), 109),
-    "xavier": Family("tegra194", "35.6.0", "CPU_DENVER", "TPC_PG_MASK", ("CPU", "GPU", "AUX", "PMIC-Die"), 96),
+    "orin": Family("tegra234", "36.4.4", "CPU_A78", "TPC_PG_MASK", ("cpu", "gpu", "cv0", "soc0", "tj")),
+    "thor": Family("tegra264", "38.4.0", "CPU_AE", "GPU_PG_MASK", ("cpu", "gpu", "soc012", "soc345", "tj")),
+    "xavier": Family("tegra194", "35.6.0", "CPU_DENVER", "TPC_PG_MASK", ("CPU", "GPU", "AUX", "PMIC-Die")),
 }
 KERNELS = {35: "5.10.216-tegra", 36: "5.15.148-tegra", 38: "6.8.12-tegra", 39: "6.8.12-tegra"}

@@ -43,7 +43,7 @@ def jetson_clocks(sim: Sim, arguments: list[str]) -> int:
         sys.stdin.readline()
         return 1
     else:
-        file.write_text("".join(f"{floor}:{sim.read(floor)}\n" for floor in sim.floors()))
+        file.write_text("".join(f"{node}:{sim.read(node)}\n" for node in (*sim.floors(), *sim.lasting_nodes())))
     return 0
 
 

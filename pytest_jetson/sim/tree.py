@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 from pytest_jetson.board.host import cpu_cache_bytes
+from pytest_jetson.board.identity import module_for
+from pytest_jetson.board.modules import ZONE_TRIPS_C
 from pytest_jetson.board.root import Root
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.sim.board import CPU_FLOOR_MHZ, OVER_CURRENT_HWMON, SPEC, THERMAL, Sim, cpu_folder
+from pytest_jetson.sim.board import CPU_FLOOR_MHZ, IDLE_USE_MIB, OVER_CURRENT_HWMON, SPEC, THERMAL, Sim, cpu_folder
 from pytest_jetson.sim.catalogue import BOARDS, FAMILIES, KERNELS, UNCAPPED
-
-# An idle Orin Nano has this much less available than it has in all.
-IDLE_USE_MIB = 1520
 
 
 def create_board(root: Path, name: str, l4t: str | None = None, rails: bool = True) -> Sim:
@@ -40,6 +39,7 @@ def create_board(root: Path, name: str, l4t: str | None = None, rails: bool = Tr
     sim.set_memory(sim.board.memory_mib - IDLE_USE_MIB)
     if sim.board.family != "thor":
         sim.set_gpu(load=0)
+        sim.set_pool(0)
     _write_thermal(sim)
     _write_programs(sim)
     sim.reboot(sim.board.default)
@@ -73,15 +73,19 @@ def _conf(sim: Sim) -> str:
 
 def _write_thermal(sim: Sim) -> None:
     trips_c = {"pwm-fan": 35, "hot-surface-alert": 70}
+    module = module_for(sim.board.compatible)
+    assert module and module.trip_c
+    zone_trips_c = ZONE_TRIPS_C.get(module.name, {})
     for index, kind in enumerate(sim.cooling_devices):
         sim.write(f"{THERMAL}/cooling_device{index}/type", kind)
         sim.set_cooling(kind, int(kind == "pwm-fan"))
     for number, name in enumerate(sim.family.zones):
         zone = f"{THERMAL}/thermal_zone{number}"
+        cut_c = zone_trips_c.get(name.lower(), max((module.trip_c, *zone_trips_c.values())))
         sim.write(f"{zone}/type", name if "-" in name else f"{name}-{'therm' if sim.release == 35 else 'thermal'}")
         for index, kind in enumerate(sim.cooling_devices):
             sim.write(f"{zone}/trip_point_{index}_type", "active" if kind == "pwm-fan" else "passive")
-            sim.write(f"{zone}/trip_point_{index}_temp", round(trips_c.get(kind, sim.family.trip_c) * 1000))
+            sim.write(f"{zone}/trip_point_{index}_temp", round(trips_c.get(kind, cut_c) * 1000))
             sim.write(f"{zone}/cdev{index}_trip_point", index)
             sim.path(f"{zone}/cdev{index}").symlink_to(f"../cooling_device{index}")
     sim.set_temperature(50)

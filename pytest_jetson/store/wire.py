@@ -38,6 +38,10 @@ class Board(Struct, kw_only=True):
     cpu_cache_bytes: Count | None = None
     card_swap: tuple[str, ...] = ()
     unreadable: tuple[str, ...] = ()
+    half_locked: bool | None = None
+    emc_pinned: bool = False
+    least_loaded_emc_hz: Count | None = None
+    zone_trips_c: dict[str, Number] = {}
 
 
 class Model(Struct, kw_only=True):
@@ -115,6 +119,11 @@ class Telemetry(Struct, kw_only=True):
     over_current_events: Count | None = None
     has_power: bool = False
     timeline: Timeline | None = None
+    held_emc_hz: Count | None = None
+    slowest_emc_hz: Count | None = None
+    slow_cpu_hz: tuple[Count, Count] | None = None
+    zone_peaks_c: dict[str, Number] = {}
+    hidden_pool_bytes: Count | None = None
 
 
 class Prediction(Struct, kw_only=True):

@@ -102,7 +102,7 @@ def test_the_trip_point_that_cuts_clocks_is_not_the_surface_alert(captures, tmp_
 
 def test_every_tegrastats_log_is_read_whole_and_only_the_swapping_one_is_red(captures, cli):
     logs = [*captures.glob("board/tegrastats/*.log"), *captures.glob("llm/server/*.log")]
-    assert len(logs) == 15
+    assert len(logs) == 18
     for log in logs:
         text, said = log.read_text(), cli("inspect", log, "--json")
         assert (said.json["samples"], said.json["skipped_lines"]) == (len(text.splitlines()), 0), log

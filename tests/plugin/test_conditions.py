@@ -135,6 +135,7 @@ def test_wont_fit_shows_the_sum_and_what_would_fit(lab):
 
 
 def test_a_shortfall_within_nvmaps_pool_is_tried(lab):
+    lab.sim.hide_pool()
     lab.sim.set_memory(560)
     lab.save().green()
 

@@ -142,4 +142,4 @@ def test_a_disk_that_fills_does_not_stop_the_restore(lab):
     )
     lab.run("--jetson-mode=15W").green()
     assert lab.sim.mode.name == "25W"
-    lab.run("--jetson-mode=15W").red("mode-switch-failed").says("nothing is changed without a journal")
+    lab.run("--jetson-mode=15W").red("mode-switch-failed").says("without a journal", "sudo chmod 777")
