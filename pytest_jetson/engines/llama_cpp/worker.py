@@ -50,7 +50,8 @@ class Worker:
         self.api.llama_backend_init()
         self.context: Any = None
         self.tokens: list[int] = []
-        self.n_vocab = self.n_batch = 0
+        self.n_vocab = self.n_batch = self.n_ubatch = self.position = 0
+        self.last_feeds: list[tuple[int, int]] = []  # the position and the length of the last two
         self.beat_s = 0.0
         self.offloads = False
 
@@ -97,13 +98,13 @@ class Worker:
         else:
             self.n_vocab = api.llama_n_vocab(model)
         self.tokens = tokens
-        self.n_batch = api.llama_n_batch(self.context)
+        self.n_batch, self.n_ubatch = api.llama_n_batch(self.context), api.llama_n_ubatch(self.context)
         return {
             "weights_bytes": api.llama_model_size(model),
             "settings": {
                 "n_ctx": api.llama_n_ctx(self.context),
                 "n_batch": self.n_batch,
-                "n_ubatch": api.llama_n_ubatch(self.context),
+                "n_ubatch": self.n_ubatch,
                 "n_threads": api.llama_n_threads(self.context),
             },
         }
@@ -121,8 +122,8 @@ class Worker:
             params.swa_full = False
         return params
 
-    def prefill(self, count: int, depth: int) -> dict[str, Any]:
-        self._restart(depth)
+    def prefill(self, count: int, depth: int, timed: bool = True) -> dict[str, Any]:
+        self._restart(depth, rehearse=count if timed else 0)
         start_s = time.monotonic()
         seconds = self._feed(self.tokens[depth : depth + count])
         return {"n_tokens": count, "seconds": seconds, **self._ended(start_s)}
@@ -133,7 +134,7 @@ class Worker:
         The batches stay whole, so the same kernels run. With a GPU the whole prompt is one turn, since
         queued work would go on during a stop.
         """
-        self._restart(depth)
+        self._restart(depth, rehearse=count)
         turn_began, paused_s = time.monotonic(), 0.0
 
         def pause(_: object) -> bool:
@@ -162,7 +163,7 @@ class Worker:
 
     def decode(self, first: int, count: int, depth: int) -> dict[str, Any]:
         if first == 0:
-            self._restart(depth)
+            self._restart(depth, rehearse=1)
         start_s = time.monotonic()
         token_s = [self._feed([token]) for token in self.tokens[depth + first : depth + first + count]]
         return {"n_tokens": count, "seconds": sum(token_s), "token_s": token_s, **self._ended(start_s)}
@@ -206,7 +207,29 @@ class Worker:
             predictions.append({"tokens": best, "logprobs": [round(logits[token] - total, 3) for token in best]})
         return {"predictions": predictions}
 
-    def _restart(self, depth: int) -> None:
+    def _restart(self, depth: int, rehearse: int = 0) -> None:
+        """Leave just `depth` tokens in the cache. On a GPU, run the next `rehearse` tokens beforehand.
+
+        CUDA captures a graph when it gets one shape twice in a row, and starts again after any other shape.
+        A prompt of several micro-batches changes shape as it goes, so a second run of it gains nothing.
+        """
+        self._refill(depth)
+        runs = 2 if rehearse <= self.n_ubatch else 1
+        while rehearse and self.offloads and self.last_feeds[-runs:] != [(depth, rehearse)] * runs:
+            self._feed(self.tokens[depth : depth + rehearse])
+            if not (depth and runs == 2 and self._rewind(depth)):
+                self._refill(depth)
+                if depth:  # The cache could not be cut back, and filling it again was another shape.
+                    return
+
+    def _rewind(self, position: int) -> bool:
+        """False for a recurrent model, whose state cannot forget tokens."""
+        self.position = position
+        cut = getattr(self.api, "llama_memory_seq_rm", None)
+        return bool(cut and cut(self.api.llama_get_memory(self.context), 0, position, -1))
+
+    def _refill(self, depth: int) -> None:
+        self.position = 0
         if hasattr(self.api, "llama_memory_clear"):
             self.api.llama_memory_clear(self.api.llama_get_memory(self.context), False)
         else:
@@ -219,6 +242,8 @@ class Worker:
         parts = [tokens[at : at + self.n_batch] for at in range(0, len(tokens), self.n_batch)]
         arrays = [(self.api.llama_token * len(part))(*part) for part in parts]
         batches = [self.api.llama_batch_get_one(array, len(array)) for array in arrays]
+        self.last_feeds = [*self.last_feeds[-1:], (self.position, len(tokens))]
+        self.position += len(tokens)
         began = time.perf_counter()
         for index, batch in enumerate(batches):
             if index:
