@@ -139,7 +139,12 @@ class Board:
             unreadable=_unreadable(sample, sensors) if self.is_jetson else (),
         )
         findings = self._gaps(state, live)
-        if mode and live and (finding := check_mode(mode, live, self.module, bool(sample.cooling))):
+        if mode and mode.unread_lines:
+            lines = ", ".join(map(str, mode.unread_lines[:10]))
+            message = f"{mode.name} cannot be verified: nvpmodel.conf has no whole number on line {lines}"
+            remedy = "write CPU clocks in kHz and the others in Hz, with no unit or separator"
+            findings.append(Finding("mode-not-in-effect", message, remedy))
+        elif mode and live and (finding := check_mode(mode, live, self.module, bool(sample.cooling))):
             findings.append(finding)
         if self.is_jetson and (slow_hz := sensors.clocks.slow_cpu_hz()):
             findings.append(slow_cpu_finding(*slow_hz))

@@ -8,6 +8,7 @@ from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.board import mode_key
 
 _NO_CAP_FROM = 2**31 - 1
+_NUMERIC_ARG = re.compile(r"\b(M(AX|IN)_FREQ|\w{1,20}_PG_MASK|CORE_\d{1,3})\b")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Mode:
     id: int
     name: str
     settings: tuple[Setting, ...] = ()
+    unread_lines: tuple[int, ...] = ()  # settings whose value is no number
 
     @property
     def masks(self) -> dict[str, Setting]:
@@ -51,7 +53,7 @@ def is_cap(value: int) -> bool:
 
 def parse_modes(text: str) -> tuple[Mode, ...]:
     paths: dict[tuple[str, str], str] = {}
-    blocks: list[tuple[int, str, list[tuple[str, str, int]]]] = []
+    blocks: list[tuple[int, str, list[tuple[str, str, int]], list[int]]] = []
     tag, param = "", ""
     for number, raw in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
         line = raw.partition("#")[0].strip()
@@ -63,11 +65,13 @@ def parse_modes(text: str) -> tuple[Mode, ...]:
             if tag == "POWER_MODEL":
                 if (mode_id := _integer(fields.get("ID", ""))) is None or not param:
                     raise JetsonError(f"line {number} needs an ID and a NAME: {line[:80]}")
-                blocks.append((mode_id, param, []))
+                blocks.append((mode_id, param, [], []))
         elif tag == "PARAM" and len(words) >= 2:
             paths[param, words[0]] = words[1]
-        elif tag == "POWER_MODEL" and len(words) >= 3 and (value := _integer(words[2])) is not None:
+        elif tag == "POWER_MODEL" and (value := _value(words)) is not None:
             blocks[-1][2].append((words[0], words[1], value))
+        elif tag == "POWER_MODEL" and _NUMERIC_ARG.search(line):
+            blocks[-1][3].append(number)
     if not blocks:
         raise JetsonError("it defines no POWER_MODEL")
 
@@ -75,7 +79,17 @@ def parse_modes(text: str) -> tuple[Mode, ...]:
         keys = (param, f"{arg}_KNEXT"), (param, arg)
         return Setting(param, arg, value, tuple(paths[key] for key in keys if key in paths))
 
-    return tuple(Mode(mode_id, name, tuple(setting(*line) for line in lines)) for mode_id, name, lines in blocks)
+    return tuple(
+        Mode(mode_id, name, tuple(setting(*line) for line in lines), tuple(unread))
+        for mode_id, name, lines, unread in blocks
+    )
+
+
+def _value(words: list[str]) -> int | None:
+    """The number in `PARAM ARG VALUE`. `612 000 000` and `612 MHz` are not 612."""
+    if len(words) < 3 or any(word[0].isdigit() or word.lower().endswith("hz") for word in words[3:4]):
+        return None
+    return _integer(words[2])
 
 
 def _integer(text: str) -> int | None:

@@ -128,3 +128,15 @@ def test_memory_that_thors_driver_holds_has_its_own_remedy(lab, cli):
 def test_a_lock_folder_that_is_closed_to_users_is_explained(tmp_path):
     text = BoardLock(Root(tmp_path)).explain(PermissionError(13, "Permission denied"))
     assert "other runs are not kept out" in text and "f /run/lock/pytest-jetson.lock 0666" in text
+
+
+@pytest.mark.parametrize("value", ["918MHz", "918 MHz", "918,000,000", "918 000 000", "9.18e8", ""])
+def test_a_setting_that_cannot_be_read_is_named_and_spoils_only_its_mode(tmp_path, value):
+    sim = create_board(tmp_path, "orin-nano-super")
+    conf = sim.path("/etc/nvpmodel/simulated.conf")
+    number = conf.read_text().splitlines().index("GPU MAX_FREQ 918000000") + 1
+    conf.write_text(conf.read_text().replace("918000000", value))
+    (finding,) = board_of(sim).inspect()[1]
+    assert finding.fails and finding.message.endswith(f"no whole number on line {number}")
+    sim.apply(0)
+    assert board_of(sim).inspect()[1] == []
