@@ -39,7 +39,7 @@ def render_csv(results: Sequence[Result]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     names = ["measured_at", "test", "name", "engine", "board", "mode", "simulated", "model", *versions, "verdict"]
-    writer.writerow(map(_inert, [*names, "findings", *metrics]))
+    writer.writerow(map(inert, [*names, "findings", *metrics]))
     for result in results:
         m = result.measurement
         texts = [
@@ -48,11 +48,11 @@ def render_csv(results: Sequence[Result]) -> str:
             *(m.environment.get(name, "") if m else "" for name in versions),
             *(formatting.verdict(result), " ".join(finding.code for finding in result.findings)),
         ]
-        writer.writerow([*map(_inert, texts), *(result.metrics.get(metric, "") for metric in metrics)])
+        writer.writerow([*map(inert, texts), *(result.metrics.get(metric, "") for metric in metrics)])
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 

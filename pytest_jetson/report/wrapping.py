@@ -1,0 +1,35 @@
+"""Fits text to a terminal, breaking between clauses so that a phrase can still be searched for."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+COLUMNS = 100
+_CLAUSE_END = re.compile(r"(?<=[,;:.]) (?=\S)| (?=\()")
+_COMMAND = re.compile(r"`[^`]*`|(?<=run: ).*")
+_GLUE = "\0"
+
+
+def wrap(text: str, first: str = "", rest: str = "    ") -> list[str]:
+    """`first` goes before the first line and `rest` before the others.
+
+    A path or a command is never broken, even if it is too long, so that it can be copied. Nor are a text's later
+    lines, which quote a log or list commands.
+    """
+    opening, *quoted = text.split("\n")
+    lines: list[str] = []
+    glued = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), opening)
+    for piece in _pieces(glued, COLUMNS - max(len(first), len(rest))):
+        if lines and len(lines[-1]) + 1 + len(piece) <= COLUMNS:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(f"{rest if lines else first}{piece}")
+    return [line.replace(_GLUE, " ") for line in lines] + [f"{rest}{line}" for line in quoted]
+
+
+def _pieces(text: str, room: int) -> Iterator[str]:
+    for clause in _CLAUSE_END.split(text):
+        if len(clause) <= room:
+            yield clause
+        else:
+            yield from textwrap.wrap(clause, room, break_long_words=False, break_on_hyphens=False)
