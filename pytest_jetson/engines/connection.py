@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 from pytest_jetson.engines.child import Child
@@ -32,7 +31,12 @@ class Connection:
         return self.client.stream(path, body, 2 * n_gen + 64, self.supervisor.progressed)
 
     def stream_one(self, phase: str, path: str, body: object, n_gen: int) -> Stream:
-        return self.run(phase, [partial(self.stream, path, body, n_gen)])[0]
+        def call() -> Stream:
+            stream = self.stream(path, body, n_gen)
+            _ = stream.events  # Decoded here, a malformed chunk is a finding too.
+            return stream
+
+        return self.run(phase, [call])[0]
 
     def run(self, phase: str, calls: Sequence[Callable[[], _T]], concurrency: int = 1) -> list[_T]:
         """Make the calls, so many at a time. A `RequestError` from any of them is `request-failed`."""

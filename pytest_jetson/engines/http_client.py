@@ -9,14 +9,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from http.client import HTTPException
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from urllib3 import HTTPResponse
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 from urllib3.util import parse_url
 
+from pytest_jetson.engines.arrivals import Arrivals
 from pytest_jetson.engines.redaction import Redactor
 
 LOOPBACK = "127.0.0.1"
@@ -24,6 +27,7 @@ _CONNECT_TIMEOUT_S = 10
 _MOST_BYTES = 16 << 20  # of an answer, or of one line of a stream
 _MOST_QUOTED = 400
 _NO_EVENT = (b":", b"event:", b"id:", b"retry:")  # the lines of server-sent events that carry no data
+_T = TypeVar("_T")
 
 
 class RequestError(Exception):
@@ -41,7 +45,30 @@ class Disconnected(RequestError):
 @dataclass(frozen=True)
 class Stream:
     sent_s: float
-    events: list[tuple[float, dict[str, Any]]]  # each with its time of arrival
+    chunks: list[tuple[float, bytes]]  # each one JSON text, with its time of arrival
+    quote: Callable[[bytes], str] = repr  # for a message
+
+    @cached_property
+    def events(self) -> list[tuple[float, dict[str, Any]]]:
+        return self.decoded(dict[str, Any])
+
+    def decoded(self, shape: type[_T]) -> list[tuple[float, _T]]:
+        decode, events = msgspec.json.Decoder(shape).decode, []
+        for time_s, data in self.chunks:
+            try:
+                events.append((time_s, decode(data.decode(errors="replace"))))
+            except msgspec.ValidationError as error:
+                raise RequestError(f"sent a chunk of an unknown shape: {error}") from None
+            except (ValueError, RecursionError):
+                raise RequestError(f"sent something that is not JSON: {self.quote(data)}") from None
+        return events
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    sent_s: float
+    response: HTTPResponse
+    arrivals: Arrivals
 
 
 def free_port() -> int:
@@ -76,28 +103,27 @@ class Client:
 
     def call(self, method: str, path: str, payload: Any, timeout_s: float | None) -> Any:
         """The payload is bytes, an open file or None."""
-        with self._exchange(method, path, payload, timeout_s) as (_, response):
-            data = response.read(_MOST_BYTES)
+        with self._exchange(method, path, payload, timeout_s) as exchange:
+            data = exchange.response.read(_MOST_BYTES)
         return self._decode(data) if data.strip() else None
 
     def stream(self, path: str, body: object, most_events: int, progressed: Callable[[], None]) -> Stream:
         """POST, and read server-sent events or lines of JSON to their end. An `error` among them is raised."""
         lines: list[tuple[float, bytes]] = []
-        with self._exchange("POST", path, json.dumps(body).encode(), None) as (sent_s, response):
-            # Decoding waits for the end: it costs several times less in one go, and delays no other stream's clock.
-            for arrival in _lines(response):
-                line = arrival[1]
+        with self._exchange("POST", path, json.dumps(body).encode(), None) as exchange:
+            for time_s, line in _lines(exchange):
                 if line.startswith(_NO_EVENT):
                     continue
                 if line.endswith(b"[DONE]"):
                     break
-                if b"error" in line:
-                    self._event(line)
-                lines.append(arrival)
+                data = line.removeprefix(b"data:")
+                if b"error" in data or not data.endswith(b"}"):
+                    self._check(data)
+                lines.append((time_s, data))
                 if len(lines) > most_events:
                     raise RequestError(f"sent more than {most_events} chunks and did not end its reply")
                 progressed()
-        return Stream(sent_s, [(time_s, self._event(line)) for time_s, line in lines])
+        return Stream(exchange.sent_s, lines, self._quote)
 
     def close(self) -> None:
         """Break off the requests in flight, so that the server stops working on them."""
@@ -106,10 +132,8 @@ class Client:
                 each.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
-    def _exchange(
-        self, method: str, path: str, payload: Any, timeout_s: float | None
-    ) -> Iterator[tuple[float, HTTPResponse]]:
-        """Gives the time of sending, which leaves out the connecting, and a response of status 2xx."""
+    def _exchange(self, method: str, path: str, payload: Any, timeout_s: float | None) -> Iterator[_Exchange]:
+        """A request that was answered with a status of 2xx."""
         kind = HTTPSConnection if self._parts.scheme == "https" else HTTPConnection
         host = (self._parts.host or "").strip("[]")
         connection = kind(host, self._parts.port or kind.default_port, timeout=timeout_s or _CONNECT_TIMEOUT_S)
@@ -119,14 +143,14 @@ class Client:
             self._sockets.add(opened := connection.sock)
             connection.timeout = timeout_s
             target = (self._parts.path or "").rstrip("/") + path
-            sent_s = time.monotonic()
-            with suppress(BrokenPipeError, ConnectionResetError):  # A server may refuse before it has read it all.
-                connection.request(method, target, payload, self._headers, preload_content=False)
-            with connection.getresponse() as response:
+            sent_s = self._send(connection, method, target, payload)
+            arrivals = Arrivals(opened)
+            connection.response_class = arrivals.response  # type: ignore[assignment]
+            with arrivals, connection.getresponse() as response:
                 if response.status >= 300:
                     said = self._quote(response.read(65536))
                     raise RequestError(f"answered {target} with HTTP {response.status}: {said}", response.status)
-                yield sent_s, response
+                yield _Exchange(sent_s, response, arrivals)
         except (OSError, HTTPException, HTTPError) as error:
             what = "broke off its answer" if opened else f"cannot be reached at {self.url}"
             raise Disconnected(f"{what} ({self._quote(str(error.__cause__ or error).encode())})") from None
@@ -134,15 +158,26 @@ class Client:
             connection.close()
             self._sockets -= {opened}
 
-    def _event(self, line: bytes) -> dict[str, Any]:
-        if line.startswith(b"error:"):  # older llama-server
-            raise RequestError(f"reported an error in its reply: {self._quote(line[6:])}")
-        event = self._decode(data := line.removeprefix(b"data:"))
+    def _send(self, connection: HTTPConnection, method: str, target: str, payload: Any) -> float:
+        """Gives the time at which the body began to leave. What comes before is our work, and not the server's."""
+        is_bytes = isinstance(payload, bytes)
+        headers = self._headers | ({"Content-Length": str(len(payload))} if is_bytes else {})
+        sent_s = time.monotonic()
+        with suppress(BrokenPipeError, ConnectionResetError):  # A server may refuse before it has read it all.
+            connection.request(method, target, None if is_bytes else payload, headers, preload_content=False)
+            if is_bytes:
+                sent_s = time.monotonic()
+                connection.send(payload)
+        return sent_s
+
+    def _check(self, data: bytes) -> None:
+        if data.startswith(b"error:"):  # older llama-server
+            raise RequestError(f"reported an error in its reply: {self._quote(data[6:])}")
+        event = self._decode(data)
         if not isinstance(event, dict):
             raise RequestError(f"sent a chunk that is no JSON object: {self._quote(data)}")
         if event.get("error") or event.get("object") == "error":
             raise RequestError(f"reported an error in its reply: {self._quote(data)}")
-        return event
 
     def _decode(self, data: bytes) -> Any:
         try:
@@ -164,17 +199,18 @@ class Client:
         return " ".join(text.split())[:_MOST_QUOTED] or "no message"
 
 
-def _lines(response: HTTPResponse) -> Iterator[tuple[float, bytes]]:
+def _lines(exchange: _Exchange) -> Iterator[tuple[float, bytes]]:
     """Each line that is not empty, with the time at which its end arrived."""
+    response, arrivals = exchange.response, exchange.arrivals
+    arrivals.reads_ahead = response.chunked
     pieces = response.read_chunked() if response.chunked else iter(lambda: response.read1(65536), b"")
     pending = b""
     for piece in pieces:
-        now = time.monotonic()
         *lines, pending = (pending + piece).split(b"\n")
         if len(pending) > _MOST_BYTES:
             raise RequestError(f"sent a line of more than {_MOST_BYTES >> 20} MiB")
         for line in lines:
             if line := line.strip():
-                yield now, line
+                yield arrivals.time_s, line
     if pending.strip():
-        yield time.monotonic(), pending.strip()
+        yield arrivals.time_s, pending.strip()
