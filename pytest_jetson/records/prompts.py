@@ -1,0 +1,69 @@
+"""A chat prompt, and the marks that keep a prompt out of a server's cache."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+# Each is one token to a trained tokenizer, and all are equally long to one that reads bytes.
+WORDS = (  # noqa: SIM905
+    "the and for are but not you all any can had her was one our out day get has him his how man new now old see two "
+    "way who boy did its let put say she too use air big car cut dog end eye far few got hot law low map red run sea "
+    "set sun ten top try war yes yet"
+).split()
+MARK_LENGTH = 4  # tokens, drawn anew for each request, that start a prompt so that no cache has seen it
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: tuple[Message, ...] = field(repr=False)  # Each image is an `image_url` part with a data: URL.
+
+    @property
+    def has_image(self) -> bool:
+        return any(part["type"] == "image_url" for part in self._parts())
+
+    def marked(self, mark: str, index: int = 0) -> "Prompt":
+        """With this text at the start of one message. No prompt cache gets past a mark that it has not seen."""
+        messages = list(self.messages)
+        content = messages[index].get("content") or ""
+        marked = f"{mark} {content}" if isinstance(content, str) else [{"type": "text", "text": mark}, *content]
+        messages[index] = messages[index] | {"content": marked}
+        return Prompt(tuple(messages))
+
+    def with_image_ids(self, prefix: str) -> "Prompt":
+        """vLLM keeps encoded images under their `uuid`, or under their hash if they have none."""
+        copy = Prompt(tuple(_with_own_parts(message) for message in self.messages))
+        for number, part in enumerate(copy._parts()):
+            if part["type"] == "image_url":
+                part["uuid"] = f"{prefix}-{number}"
+        return copy
+
+    def _parts(self) -> Iterator[dict[str, Any]]:
+        for message in self.messages:
+            if isinstance(content := message.get("content"), list):
+                yield from content
+
+
+def new_mark() -> str:
+    return " ".join(secrets.choice(WORDS) for _ in range(MARK_LENGTH))
+
+
+def warm_up_prompt(prompts: Sequence[Prompt]) -> Prompt:
+    """Touches the projector if any prompt will, and leaves in a cache only what comes before the last message."""
+    return next((prompt for prompt in prompts if prompt.has_image), prompts[0]).marked(new_mark(), -1)
+
+
+def digest(prompts: Sequence[Prompt]) -> str:
+    """What records keep in place of the text. An image counts by its bytes, not by its path."""
+    hashed = hashlib.sha256()
+    for prompt in prompts:
+        hashed.update(json.dumps(prompt.messages, sort_keys=True).encode())
+    return hashed.hexdigest()[:16]
+
+
+def _with_own_parts(message: Message) -> Message:
+    content = message.get("content")
+    return message | {"content": [dict(part) for part in content]} if isinstance(content, list) else message

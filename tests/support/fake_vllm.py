@@ -1,0 +1,204 @@
+"""A stand-in for `vllm serve`, after vllm/entrypoints/openai/ of vllm-project/vllm. It has no model, and keeps a pace.
+
+A word is a token. Like vLLM it caches prefixes by `cache_salt` and images by `uuid`, sends the role in a chunk of its
+own, puts usage in a last chunk without choices, and follows an error event with [DONE]. --fault makes it misbehave.
+"""
+
+import argparse
+import json
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
+from operator import eq
+
+COMMAND = f"{sys.executable} -IS {__file__}"
+NATURAL_LENGTH = 6  # of a reply that may end by itself
+
+
+def parse(*words):
+    parser = argparse.ArgumentParser()
+    add = parser.add_argument
+    add("--port", type=int, default=0)
+    add("--served-model-name", nargs="*", default=["org/model"])
+    add("--max-model-len", type=int, default=4096)
+    add("--stream-interval", type=int, default=1)
+    add("--api-key", default=os.environ.get("VLLM_API_KEY"))
+    add("--max-num-seqs", type=int, default=256)
+    # These are the stand-in's own.
+    add("--prefill-ms", type=float, default=1, help="for each prompt, one at a time")
+    add("--itl-ms", type=float, default=1)
+    add("--owned-by", default="vllm")
+    add("--fault", default="")
+    add("--log", help="a file that gets a line for each reply")
+    return parser.parse_args(words)
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, options):
+        super().__init__(("127.0.0.1", options.port), Handler)
+        self.options, self.url = options, f"http://127.0.0.1:{self.server_port}"
+        self.bodies, self.cache, self.images_encoded = [], [], []
+        self.slots = threading.Semaphore(options.max_num_seqs)
+        self.prefilling, self.closing = threading.Lock(), threading.Event()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        if __name__ == "__main__":
+            print(f'INFO:     127.0.0.1 - "{self.requestline}"', flush=True)
+
+    def do_GET(self):
+        options = self.server.options
+        cards = [{"id": name, "owned_by": options.owned_by, "max_model_len": options.max_model_len}
+                 for name in options.served_model_name]  # fmt: skip
+        pages = {"/health": None, "/version": {"version": "0.19.0"}, "/v1/models": {"object": "list", "data": cards}}
+        if self.is_allowed():
+            self.answer(200, pages[self.path]) if self.path in pages else self.answer(404, {"detail": "Not Found"})
+
+    def do_POST(self):
+        server, options = self.server, self.server.options
+        data = self.rfile.read(int(self.headers["Content-Length"]))
+        self.received_s, body = time.monotonic(), json.loads(data)
+        server.bodies.append(body)
+        if not self.is_allowed():
+            return None
+        tokens = self.tokens(body)
+        if body["model"] not in options.served_model_name:
+            return self.refuse(404, f"The model `{body['model']}` does not exist.")
+        if options.fault == "text-only" and isinstance(body.get("prompt"), list):
+            return self.refuse(400, "the prompt must be a string")
+        if options.fault == "http-500":
+            return self.refuse(500, f"EngineCore encountered an issue, with {self.headers['Authorization']}")
+        if options.fault == "truncates":
+            tokens = tokens[:16]
+        if len(tokens) + body["max_tokens"] > options.max_model_len:
+            return self.refuse(400, f"This model's maximum context length is {options.max_model_len} tokens.")
+        with suppress(ConnectionError), server.slots:
+            return self.reply(body, tokens)
+
+    def tokens(self, body):
+        if "prompt" in body:
+            return body["prompt"].split() if isinstance(body["prompt"], str) else body["prompt"]
+        tokens = ["<system>"] * 3
+        for content in (message["content"] for message in body["messages"]):
+            for part in [{"text": content}] if isinstance(content, str) else content:
+                if "image_url" in part:
+                    if (key := part.get("uuid") or part["image_url"]["url"]) not in self.server.images_encoded:
+                        self.server.images_encoded.append(key)
+                    tokens += ["<image>"] * 16
+                else:
+                    tokens += part["text"].split()
+        return [*tokens, "<assistant>"]
+
+    def cached(self, body, tokens):
+        key = [body.get("cache_salt"), *tokens]
+        shared = max((sum(takewhile(bool, map(eq, key, old))) - 1 for old in self.server.cache[-16:]), default=0)
+        self.server.cache.append(key)
+        return len(tokens) - 1 if self.server.options.fault == "cached" else min(max(shared, 0), len(tokens) - 1)
+
+    def reply(self, body, tokens):
+        options, is_chat = self.server.options, "messages" in body
+        fault = options.fault if body["max_tokens"] > 2 else ""  # A warm-up goes well.
+        whole = body.get("ignore_eos") and fault != "short"
+        count = body["max_tokens"] if whole else min(body["max_tokens"], NATURAL_LENGTH)
+        usage = {"prompt_tokens": len(tokens), "completion_tokens": count, "total_tokens": len(tokens) + count}
+        usage["prompt_tokens_details"] = {"cached_tokens": self.cached(body, tokens)}
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream; charset=utf-8")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        with self.server.prefilling:
+            time.sleep(options.prefill_ms / 1e3)
+        sent, start_s, first_s = 0, time.monotonic(), None
+        for made in range(1, count + 1):
+            time.sleep(max(start_s + (made - 1) * options.itl_ms / 1e3 - time.monotonic(), 0))
+            if made == 3 and not self.goes_on(fault):
+                return
+            due = made == 1 or made - sent >= options.stream_interval  # The first token never waits for others.
+            if (due and fault != "buffered") or made == count:
+                finish = None if made < count else "length" if count == body["max_tokens"] else "stop"
+                text = " word" * (made - sent)
+                choice = {"delta": {"content": text}} if is_chat else {"text": text}
+                if is_chat and not sent:
+                    self.event({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]})
+                first_s, sent = first_s or time.monotonic(), made
+                self.event({"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": finish}]})
+        if body.get("stream_options", {}).get("include_usage") and fault != "no-usage":
+            self.event({"choices": [], "usage": usage})
+        if options.log:
+            with open(options.log, "a") as log:  # noqa: PTH123
+                print(json.dumps({"pid": os.getpid(), "received_s": self.received_s, "first_s": first_s}), file=log)
+        self.chunk(b"data: [DONE]\n\n", last=True)
+
+    def goes_on(self, fault):
+        if fault == "error-event":
+            self.event({"error": {"message": "the engine is dead", "type": "InternalServerError", "code": 500}})
+            self.chunk(b"data: [DONE]\n\n", last=True)
+        elif fault == "unfinished":
+            self.chunk(b"\n", last=True)
+        elif fault == "not-json":
+            self.chunk(b"<html>Bad Gateway</html>\n", last=True)
+        elif fault == "cut":
+            self.connection.shutdown(socket.SHUT_RDWR)
+        elif fault == "dies":
+            print("torch.AcceleratorError: CUDA error: an illegal memory access", flush=True)
+            os._exit(1)
+        elif fault in ("endless", "pings"):
+            while not self.server.closing.wait(0.001 if fault == "endless" else 0.05):
+                self.event({"choices": [{"text": " word"}]}) if fault == "endless" else self.chunk(b": ping\n\n")
+        else:
+            return True
+        return False
+
+    def event(self, fields):
+        head = {"id": "cmpl-0123456789abcdef", "object": "text_completion", "created": 0, "model": "org/model"}
+        self.chunk(f"data: {json.dumps(head | fields)}\n\n".encode())
+
+    def chunk(self, data, last=False):
+        self.wfile.write(b"%x\r\n%s\r\n%s" % (len(data), data, b"0\r\n\r\n" if last else b""))
+
+    def is_allowed(self):
+        key = self.server.options.api_key
+        if key and self.path.startswith("/v1") and self.headers["Authorization"] != f"Bearer {key}":
+            self.answer(401, {"error": "Unauthorized"})
+            return False
+        return True
+
+    def refuse(self, status, message):
+        self.answer(status, {"error": {"message": message, "type": "BadRequestError", "param": None, "code": status}})
+
+    def answer(self, status, fields):
+        data = b"" if fields is None else json.dumps(fields).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+
+@contextmanager
+def serving(*words):
+    """The stand-in in a thread of this process."""
+    with Server(parse(*words)) as server:
+        server.handle_error = lambda *_: None  # A client that has seen enough hangs up.
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.closing.set()
+            server.shutdown()
+
+
+if __name__ == "__main__":
+    arguments = parse(*sys.argv[1:])
+    print(f"INFO non-default args: {vars(arguments)}", flush=True)
+    Server(arguments).serve_forever()
