@@ -70,11 +70,17 @@ def tiny(model_cache, monkeypatch):
     return open_model("synthetic:tiny", Path())
 
 
-@pytest.fixture
-def lab(pytester, tiny, monkeypatch):
+@pytest.fixture(scope="session")
+def lab_class():
+    """Imported before pytester starts, which unloads later imports. numpy cannot be loaded twice."""
     from tests.support.lab import Lab
 
-    return Lab(pytester, monkeypatch)
+    return Lab
+
+
+@pytest.fixture
+def lab(lab_class, pytester, tiny, monkeypatch):
+    return lab_class(pytester, monkeypatch)
 
 
 @pytest.fixture
