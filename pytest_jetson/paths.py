@@ -12,3 +12,7 @@ def typed_path(text: str, base: Path) -> Path:
 def nearest_existing(folder: Path) -> Path:
     """The folder, or the parent in which it would be made."""
     return next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytest-jetson"

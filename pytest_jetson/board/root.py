@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.paths import typed_path
 
+CAPTURE_FOLDER = "/pytest-jetson-capture"  # where a capture keeps all that is no file of the board's
 _MOST_LINKS = 40
 _COMMAND_TIMEOUT_S = 60
 
@@ -120,9 +121,21 @@ class Root:
         return Outcome(done.returncode, done.stdout.decode(errors="replace"))
 
 
+class CapturedRoot(Root):
+    """An unpacked capture. It has no programs: those on PATH would act on this machine, not on that board."""
+
+    def which(self, program: str) -> str | None:
+        return None
+
+    def run(self, program: str, *arguments: str, as_root: bool = False) -> Outcome:
+        if (program, *arguments) == ("nvpmodel", "-q"):
+            return Outcome(0, self.read(f"{CAPTURE_FOLDER}/nvpmodel-q.txt") or "")
+        return Outcome(127, f"{self.folder} is a capture of a board, which cannot be changed")
+
+
 def chosen_root(option: str | None, base: Path) -> Root:
     """The root that an option or PYTEST_JETSON_ROOT names. A typing error must not turn a Jetson into a host."""
     folder = typed_path(option or os.environ.get("PYTEST_JETSON_ROOT") or "/", base)
     if not (folder / "proc").is_dir():
         raise JetsonError(f"{folder} is no board's root: it has no proc folder")
-    return Root(folder)
+    return CapturedRoot(folder) if Root(folder).exists(f"{CAPTURE_FOLDER}/nvpmodel-q.txt") else Root(folder)

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from pytest_jetson.cli import accept, compare, doctor, fit, init, inspect, report, restore
+from pytest_jetson.cli import accept, capture, compare, doctor, fit, init, inspect, report, restore
 from pytest_jetson.errors import JetsonError
 
 _COMMANDS = {
     "doctor": doctor,
+    "capture": capture,
     "fit": fit,
     "init": init,
     "restore": restore,

@@ -1,15 +1,18 @@
 """Arguments that several commands take."""
 
 import json
+import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_jetson.board.board import Board
-from pytest_jetson.board.root import chosen_root
+from pytest_jetson.board.root import Root, chosen_root
 from pytest_jetson.errors import naming
 from pytest_jetson.records.limits import LIMITS, Limits
 from pytest_jetson.records.units import parse_bus_bits
+from pytest_jetson.sim.tree import create_board
 
 
 def add_board(parser: ArgumentParser) -> None:
@@ -23,6 +26,17 @@ def board_of(arguments: Namespace) -> Board:
     with naming("--bus-width"):
         bus_bits = None if arguments.bus_width is None else parse_bus_bits(arguments.bus_width)
     return Board(chosen_root(arguments.root, Path.cwd()), bus_bits=bus_bits)
+
+
+@contextmanager
+def board_or_simulation(arguments: Namespace, simulated: str | None) -> Iterator[Board]:
+    """A new simulated board of that name, or without one the board that `add_board`'s arguments name."""
+    if simulated is None:
+        yield board_of(arguments)
+        return
+    with tempfile.TemporaryDirectory(prefix="pytest-jetson-sim-") as folder:
+        sim = create_board(Path(folder), simulated)
+        yield Board(Root(sim.root, str(sim.bin)))
 
 
 def add_limits(parser: ArgumentParser, names: Iterable[str]) -> None:

@@ -4,23 +4,18 @@ Exits 1 if it does not.
 """
 
 import sys
-import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import find_mode
-from pytest_jetson.board.root import Root
-from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_of, limits_of, print_json
+from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_or_simulation, limits_of, print_json
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.preflight import Fit, Room
 from pytest_jetson.models.memory import bytes_per_token
 from pytest_jetson.models.sources import SOURCE_FORMS, outline_model
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import format_figure
-from pytest_jetson.sim.tree import create_board
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,16 +36,6 @@ def add_target(parser: ArgumentParser) -> None:
     add_limits(parser, ["min_headroom"])
 
 
-@contextmanager
-def target(arguments: Namespace) -> Iterator[Board]:
-    if arguments.board is None:
-        yield board_of(arguments)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        sim = create_board(Path(folder), arguments.board)
-        yield Board(Root(sim.root, str(sim.bin)))
-
-
 def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom: int) -> Fit:
     settings = Settings.from_keywords(keywords, can_offload=board.is_jetson)
     if not (room := Room.on(board, settings, min_headroom)):
@@ -61,7 +46,7 @@ def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom:
 
 def run(arguments: Namespace) -> int:
     keywords = {name: getattr(arguments, name) for name in ("n_ctx", "type_k", "type_v", "n_ubatch", "flash_attn")}
-    with target(arguments) as board:
+    with board_or_simulation(arguments, arguments.board) as board:
         fit = fit_on(board, arguments.model, keywords, limits_of(arguments).min_headroom)
         mode, gb_s = _mode_and_bandwidth(board, arguments.mode)
     budget, read_bytes = fit.budget, bytes_per_token(fit.model.header, fit.model.layout, fit.settings, depth=0)

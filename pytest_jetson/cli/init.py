@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pytest_jetson.atomic import write_text
-from pytest_jetson.cli.arguments import limits_of
-from pytest_jetson.cli.fit import add_target, fit_on, target
+from pytest_jetson.cli.arguments import board_or_simulation, limits_of
+from pytest_jetson.cli.fit import add_target, fit_on
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.models.memory import CELL_PADDING
 from pytest_jetson.models.sources import SCHEMES, SOURCE_FORMS
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
     if os.path.lexists(output):
         raise JetsonError(f"{output} exists, and is left as it is. Choose another file with --output")
     lines, told = [], []
-    with target(arguments) as board:
+    with board_or_simulation(arguments, arguments.board) as board:
         for source in dict.fromkeys(arguments.models):
             fit = fit_on(board, source, {"n_ctx": CELL_PADDING}, limits_of(arguments).min_headroom)
             if not (largest := fit.max_n_ctx):

@@ -8,16 +8,16 @@ from pytest_jetson.board import sudo
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.board.control import reboot_required
+from pytest_jetson.board.gpu_access import closed_gpu_nodes
 from pytest_jetson.board.journal import Journal
 from pytest_jetson.board.lock import BoardLock, user_name
-from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.memory import card_swap_findings
-from pytest_jetson.gates.placement import REBUILD_BINDINGS
+from pytest_jetson.measure.gpu_diagnosis import NO_ACCESS, access_remedies
 from pytest_jetson.measure.lease import wait_until_cool, wait_until_idle
 from pytest_jetson.paths import nearest_existing
 from pytest_jetson.records.board import BoardState
-from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.units import format_bytes
 
@@ -31,13 +31,13 @@ class Check:
     message: str
     fix: str = ""
 
-
-def _of(finding: Finding, subject: str, status: str = FAIL) -> Check:
-    return Check(status, subject, f"{finding.code}: {finding.message}", finding.remedy)
+    @classmethod
+    def of(cls, finding: Finding, subject: str, status: str = FAIL) -> "Check":
+        return cls(status, subject, f"{finding.code}: {finding.message}", finding.remedy)
 
 
 def check_board(board: Board, state: BoardState, findings: list[Finding], limits: Limits) -> Iterator[Check]:
-    yield from (_of(finding, "board") for finding in findings)
+    yield from (Check.of(finding, "board") for finding in findings)
     yield from (Check(WARN, "release", warning) for warning in board.warnings())
     if board.identity.l4t == "36.4.7":
         yield Check(
@@ -49,7 +49,7 @@ def check_board(board: Board, state: BoardState, findings: list[Finding], limits
     sensors = board.sensors()
     sample = sensors.sample()
     if hot := wait_until_cool(sensors, state.trip_c, limits._replace(cooldown_timeout=0), lambda _: None):
-        yield _of(hot, "heat")
+        yield Check.of(hot, "heat")
     elif sample.cooling:
         yield Check(
             FAIL, "heat", f"throttled: {', '.join(sample.cooling)} is cutting clocks", "check the fan and the airflow"
@@ -61,7 +61,7 @@ def check_board(board: Board, state: BoardState, findings: list[Finding], limits
     elif board.is_jetson and not board.root.which("tegrastats"):
         yield Check(FAIL, "heat", "unmonitored: no temperature can be read", "in a container, make /sys readable")
     if busy := wait_until_idle(sensors.gpu_load):
-        yield _of(busy, "GPU")
+        yield Check.of(busy, "GPU")
     if (available := sample.available_bytes) is None:
         yield Check(FAIL, "memory", "unmonitored: /proc/meminfo gives no MemAvailable", "make /proc readable")
     elif available < limits.min_headroom:
@@ -70,7 +70,7 @@ def check_board(board: Board, state: BoardState, findings: list[Finding], limits
         )
     else:
         yield Check(OK, "memory", f"{format_bytes(available)} available")
-    yield from (_of(finding, "swap", WARN) for finding in card_swap_findings(state.card_swap))
+    yield from (Check.of(finding, "swap", WARN) for finding in card_swap_findings(state.card_swap))
 
 
 def check_sharing(board: Board) -> Iterator[Check]:
@@ -85,11 +85,17 @@ def check_sharing(board: Board) -> Iterator[Check]:
         yield Check(WARN, "journal", str(error), "check the board's mode; the next run discards the file")
 
 
+def check_modes(board: Board, wanted: list[Mode]) -> Iterator[Check]:
+    if board.modes:
+        listed = (f"{m.name} (id {m.id}{', needs a reboot' if board.needs_reboot(m) else ''})" for m in board.modes)
+        yield Check(OK, "modes", ", ".join(listed))
+    yield from (Check.of(reboot_required(mode), "mode") for mode in wanted if board.needs_reboot(mode))
+
+
 def check_control(board: Board, wanted: list[Mode], lock_clocks: bool) -> Iterator[Check]:
     """What a run was not said to need is only a warning."""
     if not (current := board.current_mode()):
         return
-    yield from (_of(reboot_required(mode), "mode") for mode in wanted if board.needs_reboot(mode))
     reachable = [mode for mode in (wanted and [current, *wanted]) or board.modes if not board.needs_reboot(mode)]
     reachable = list(dict.fromkeys(reachable))
     switches = any(mode != current for mode in wanted)
@@ -114,12 +120,7 @@ def check_control(board: Board, wanted: list[Mode], lock_clocks: bool) -> Iterat
         )
 
 
-def check_engine(board: Board, engine: Engine) -> Check:
-    try:
-        build = engine.identify()
-    except (Refused, JetsonError) as error:
-        return Check(FAIL, "engine", str(error), REBUILD_BINDINGS if engine.kind == "python" else "")
-    text = ", ".join([engine.kind, *(f"{name} {value}" for name, value in build.items() if name != "build features")])
-    if board.can_offload and "CUDA" not in build.get("build features", "CUDA"):
-        return Check(FAIL, "engine", f"cpu-fallback: {text} has no CUDA", REBUILD_BINDINGS)
-    return Check(OK, "engine", text)
+def check_gpu_access(board: Board) -> Iterator[Check]:
+    """Only a warning: whether CUDA needs these very nodes shows when the engine is asked."""
+    if board.is_jetson and (closed := closed_gpu_nodes(board.root)):
+        yield Check(WARN, "GPU access", NO_ACCESS, "\n".join(access_remedies(closed)))

@@ -38,12 +38,16 @@ class Tegrastats:
         self._pending = b""
         self._latest: Sample | None = None
 
-    def latest(self) -> Sample | None:
+    def new_lines(self) -> list[str]:
         with suppress(OSError):
             while chunk := os.read(self._terminal, 65536):
-                *lines, self._pending = (self._pending + chunk).split(b"\n")
-                if lines and (sample := parse_line(lines[-1].decode(errors="replace"), 0)):
-                    self._latest = sample._replace(time_s=time.monotonic())
+                self._pending += chunk
+        *lines, self._pending = self._pending.split(b"\n")
+        return [line.decode(errors="replace").rstrip() for line in lines]
+
+    def latest(self) -> Sample | None:
+        if (lines := self.new_lines()) and (sample := parse_line(lines[-1], 0)):
+            self._latest = sample._replace(time_s=time.monotonic())
         return self._latest if self._latest and time.monotonic() - self._latest.time_s < _STALE_S else None
 
     def close(self) -> None:

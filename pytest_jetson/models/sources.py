@@ -13,7 +13,7 @@ from pytest_jetson.models import ollama_store
 from pytest_jetson.models.digest import content_sha256
 from pytest_jetson.models.header import Header, part_names, read_header
 from pytest_jetson.models.layout import Layout, read_layout
-from pytest_jetson.paths import typed_path
+from pytest_jetson.paths import cache_folder, typed_path
 
 Progress = Callable[[str], None]
 SCHEMES = ("hf://", ollama_store.SCHEME, "synthetic:")  # A source that starts otherwise is a path.
@@ -46,10 +46,6 @@ class ModelFile(ModelOutline):
         for path in self.header.files:
             with suppress(OSError), path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytest-jetson"
 
 
 def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = lambda _: None) -> ModelFile:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Failed, Line
+from pytest_jetson.engines.devices import Devices, read_devices
 from pytest_jetson.engines.llama_cpp import worker
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load
 from pytest_jetson.engines.protocol import (
@@ -32,6 +33,11 @@ class Bindings:
 
     def identify(self) -> dict[str, str]:
         return _build(self._identity)
+
+    def list_devices(self) -> Devices:
+        with closing(self._spawn(Supervision(120))) as child:
+            _ask(child, LOADING, do="list_devices")
+            return read_devices(child.log)
 
     def check(self, job: Job) -> None:
         """The worker can do all that a test can ask for."""

@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 
 from pytest_jetson.engines.child import output_of
+from pytest_jetson.engines.devices import Devices, read_devices, unloaded_cuda_backends
 from pytest_jetson.engines.llama_cpp.log import cause_lines
 from pytest_jetson.engines.protocol import Job
 from pytest_jetson.errors import JetsonError
@@ -30,6 +31,11 @@ class Program:
         self.verify()
         commit = re.search(commit_pattern, output_of([self.path, *flags]), re.M)
         return {"llama.cpp": commit[1]} if commit else {}
+
+    def list_devices(self) -> Devices:
+        # Older builds of llama-bench lack the flag, but start CUDA before they print their help.
+        output = output_of([self.path, "--list-devices"]) if self.usage("--list-devices") else self.help
+        return read_devices(f"{unloaded_cuda_backends(self.path)}{output}")
 
     def usage(self, flag: str) -> str:
         """The help line of a flag, or nothing if this build lacks it."""

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_jetson.engines.child import WARM_UP, Child, Line
+from pytest_jetson.engines.devices import Devices
 from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
 from pytest_jetson.engines.llama_cpp.log import read_load, read_settings
 from pytest_jetson.engines.protocol import Job, Supervision, settings_in_effect
@@ -33,6 +34,9 @@ class LlamaBench:
     def _build(self) -> dict[str, str]:
         # Most builds have no --version. With nothing to measure, no model is loaded, and the table's footer names it.
         return self._program.build(r"^build: (\S+) \(", "-p", "0", "-n", "0", "-o", "md")
+
+    def list_devices(self) -> Devices:
+        return self._program.list_devices()
 
     def check(self, job: Job) -> None:
         self._program.verify()

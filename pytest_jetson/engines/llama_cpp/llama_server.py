@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_jetson.engines.child import WARM_UP, Child
 from pytest_jetson.engines.connection import Connection
+from pytest_jetson.engines.devices import Devices
 from pytest_jetson.engines.http_client import LOOPBACK, Client, Stream, free_port
 from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load, read_settings
@@ -44,6 +45,9 @@ class LlamaServer:
     @cached_property
     def _build(self) -> dict[str, str]:
         return self._program.build(r"version: .*?\b([0-9a-f]{7,40})\)", "--version")
+
+    def list_devices(self) -> Devices:
+        return self._program.list_devices()
 
     def check(self, job: Job) -> None:
         self._program.verify()

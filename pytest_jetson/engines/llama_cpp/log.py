@@ -60,7 +60,8 @@ def enabled_features(system_info: str) -> str:
 
 
 def ran_out_of_memory(log: str) -> bool:
-    return bool(re.search(r"out of memory|failed to allocate|bad_alloc|insufficient memory", log))
+    signs = "out of memory|failed to allocate|bad_alloc|insufficient memory|resource allocation failed|_ALLOC_FAILED"
+    return bool(re.search(signs, log))
 
 
 def cause_lines(log: str, most: int = 6) -> list[str]:

@@ -70,6 +70,19 @@ class Worker:
             "has_dry_run": all(_has(self.api.llama_model_params, field) for field in ("no_alloc", "load_mode")),
         }
 
+    def list_devices(self) -> dict[str, Any]:
+        """Prints them as llama-server's --list-devices does. CUDA has logged its own, in builds too old for this."""
+        ggml = self.api.llama_cpp._lib
+        print(self.api.llama_print_system_info().decode(errors="replace"), "Available devices:", sep="\n")
+        if hasattr(ggml, "ggml_backend_dev_count"):
+            ggml.ggml_backend_dev_get.restype = ctypes.c_void_p
+            ggml.ggml_backend_dev_name.restype = ggml.ggml_backend_dev_description.restype = ctypes.c_char_p
+            for index in range(ggml.ggml_backend_dev_count()):
+                device = ctypes.c_void_p(ggml.ggml_backend_dev_get(ctypes.c_size_t(index)))
+                name, description = ggml.ggml_backend_dev_name(device), ggml.ggml_backend_dev_description(device)
+                print(f"  {name.decode()}: {description.decode(errors='replace')}")
+        return {}
+
     def load(self, path: str, settings: dict[str, Any], tokens: list[int], dry_run: bool) -> dict[str, Any]:
         api = self.api
         params = api.llama_model_default_params()

@@ -1,0 +1,81 @@
+"""The commands that install llama.cpp with CUDA, for a board's JetPack, GPU and memory."""
+
+from dataclasses import dataclass
+
+from pytest_jetson.board.board import Board
+from pytest_jetson.records.units import GIB
+
+# Left to itself, Ubuntu 22.04's CMake builds for many other GPUs, and for no Jetson's.
+CUDA_ARCHITECTURES = {"xavier": "72", "orin": "87", "thor": "110"}
+# Without CUDACXX, CMake misses an nvcc that is not on PATH, as on a new board.
+_NVCC = "/usr/local/cuda/bin/nvcc"
+# A cautious guess, not a measurement: an 8 GB board gets two jobs.
+_MEMORY_PER_JOB = 3 * GIB
+_MOST_JOBS = 8
+_VENV = "python3 -m venv ~/venv"
+
+
+@dataclass(frozen=True)
+class JetPack:
+    version: int
+    first_l4t: int
+    architectures: str  # of all its modules, for a module that is not known
+    packages: str
+    make_venv: str
+
+
+JETPACKS = (
+    JetPack(7, 38, "87;110", "python3-venv", _VENV),
+    JetPack(6, 36, "87", "python3-venv", _VENV),
+    # Its own Python is 3.8, so uv fetches a newer one.
+    JetPack(
+        5, 34, "72;87", "python3-pip", "python3 -m pip install --user uv && python3 -m uv venv --seed -p 3.10 ~/venv"
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    jetpack: JetPack | None = None
+    architectures: str = "native"
+    jobs: int = 2
+
+    @classmethod
+    def on(cls, board: Board) -> "Recipe":
+        l4t = int((board.identity.l4t or "0").partition(".")[0])
+        jetpack = next((jetpack for jetpack in JETPACKS if l4t >= jetpack.first_l4t), None)
+        architectures = CUDA_ARCHITECTURES.get(board.module.family, jetpack.architectures if jetpack else "native")
+        jobs = board.sensors().memory.read().get("MemTotal", 0) // _MEMORY_PER_JOB
+        return cls(jetpack, architectures, min(max(jobs, 1), _MOST_JOBS))
+
+    def build(self, engine_kind: str) -> str:
+        """How to get a CUDA build of an engine, in place of the present one."""
+        if engine_kind == "python":
+            return self._bindings("--force-reinstall --no-deps ")
+        if engine_kind == "ollama":
+            return "install Ollama with its own installer, which adds the CUDA libraries for this JetPack"
+        return (
+            f'CUDACXX={_NVCC} cmake -B build -DGGML_CUDA=on "-DCMAKE_CUDA_ARCHITECTURES={self.architectures}" '
+            f"&& cmake --build build -j {self.jobs}"
+        )
+
+    def steps(self) -> list[str]:
+        """From a new board to a full install, run in a copy of this project. Empty for an unknown JetPack."""
+        if not self.jetpack:
+            return []
+        return [
+            f"sudo apt update && sudo apt install build-essential {self.jetpack.packages}",
+            f"ls {_NVCC} /usr/local/cuda/lib64/libcublas.so || sudo apt install nvidia-jetpack",
+            self.jetpack.make_venv,
+            ". ~/venv/bin/activate && pip install -U pip",
+            self._bindings(),
+            'pip install ".[hub,report]"',
+        ]
+
+    def _bindings(self, options: str = "") -> str:
+        # pip would reuse a cached CPU build, whatever CMAKE_ARGS says.
+        return (
+            f"CUDACXX={_NVCC} CMAKE_BUILD_PARALLEL_LEVEL={self.jobs} "
+            f'CMAKE_ARGS="-DGGML_CUDA=on -DCMAKE_CUDA_ARCHITECTURES={self.architectures} -DLLAVA_BUILD=OFF" '
+            f"pip install {options}--no-cache-dir --no-binary llama-cpp-python llama-cpp-python"
+        )
