@@ -6,7 +6,7 @@ import pytest
 
 from pytest_jetson.models.sources import SCHEMES, SOURCE_FORMS
 from pytest_jetson.paths import typed_path
-from pytest_jetson.plugin import active_run
+from pytest_jetson.plugin import active_plugin
 from pytest_jetson.plugin.options import any_given
 
 DEVICE_SUITE = Path(__file__).parent / "tests" / "device"
@@ -37,13 +37,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if metafunc.definition.path.parent != DEVICE_SUITE:
         return
     config = metafunc.config
-    default = "synthetic:llama-3.2-1b" if active_run(config).choices.board.can_offload else "synthetic:100m"
+    default = "synthetic:llama-3.2-1b" if active_plugin(config).config.board.can_offload else "synthetic:100m"
     models = config.option.jetson_model or [default]
     typed_here = [m if m.startswith(SCHEMES) else typed_path(m, config.invocation_params.dir) for m in models]
     metafunc.parametrize("source", typed_here, ids=[Path(model).name.removesuffix(".gguf") for model in models])
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    if item.path.parent == DEVICE_SUITE and not (choices := active_run(item.config).choices).board.can_offload:
-        waive = f"inconclusive,{choices.limits.get('waive', '')}"
-        item.add_marker(pytest.mark.jetson(**_OFF_A_JETSON | choices.limits | {"waive": waive}))
+    if item.path.parent == DEVICE_SUITE and not (run := active_plugin(item.config).config).board.can_offload:
+        waive = f"inconclusive,{run.limits.get('waive', '')}"
+        item.add_marker(pytest.mark.jetson(**_OFF_A_JETSON | run.limits | {"waive": waive}))

@@ -12,10 +12,12 @@ from harness import TOOLS, finish, target
 from smollm import Fault, convert, interleaved
 
 from pytest_jetson.engines.choose import choose_engine
-from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.engines.llama_cpp.job import Job
+from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.gates.output import MOST_DISTANCE, distance
 from pytest_jetson.records.evidence import Prediction
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.workloads.phases import Phases
 
 SOUND: dict[str, dict[str, Any]] = {
     "one thread": {"threads": 1},
@@ -43,10 +45,10 @@ BROKEN: dict[str, Fault] = {
 
 def fingerprints(path: Path, engine: str = "python", threads: int = 2, **settings: Any) -> list[tuple[Prediction, ...]]:
     """After the short prompt and after the long one."""
-    usual = Job(path, 49152, Settings(1024, 0), threads, Workload("measure", 512, 8))
-    job = replace(usual, settings=replace(usual.settings, **settings))
-    with closing(choose_engine(engine, Path()).start(job, Supervision(300))) as session:
-        both = [session.fingerprint(usual.fingerprint_tokens()), session.fingerprint(usual.long_fingerprint_tokens())]
+    usual = Job(path, 49152, Settings(1024, 0), threads, Phases(512, 8))
+    spec = ModelSpec(path, usual.n_vocab, replace(usual.settings, **settings), threads)
+    with closing(choose_engine(engine, Path()).prepare(spec).start(usual.workload, Supervision(300))) as session:
+        both = [session.predict(usual.fingerprint_tokens()), session.predict(usual.long_fingerprint_tokens())]
     assert all(both), engine
     return both
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import OURS, PYTEST, finish, target, timed
 
 from pytest_jetson.records.results import RunRecord
-from pytest_jetson.store.runs import RunWriter, read_run
+from pytest_jetson.store.runs import read_run, write_run
 
 COMMAND = sys.executable, "-m", "pytest_jetson"
 LINE = (
@@ -57,7 +57,7 @@ def report(folder: Path) -> None:
                 replace(real, test=f"test[{model}-{n_prompt}-{n_gen}]", board=f"b{board}", mode=mode, measurement=copy)
             )
         paths.append(folder / f"{board}.json")
-        RunWriter(paths[-1]).write(RunRecord(tuple(cells), board=f"b{board}", simulated=True))
+        write_run(paths[-1], RunRecord(tuple(cells), board=f"b{board}", simulated=True))
     costs = []
     for records in (paths[:1], paths):
         ran = timed(*COMMAND, "report", *records, f"--output={folder}/report.html")

@@ -17,11 +17,12 @@ from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.root import Root
 from pytest_jetson.engines.choose import choose_engine, default_threads
-from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.measure.sampler import PERIOD_S, Sampler
 from pytest_jetson.models.sources import open_model
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
 from pytest_jetson.sim.tree import create_board
+from pytest_jetson.workloads.phases import Phases
 
 FACTOR, PAIRS = 10, 200
 
@@ -47,12 +48,12 @@ def ratios(watch: Sampler, session: Any) -> list[float]:
 
 if __name__ == "__main__":
     model = open_model("synthetic:100m", Path())
-    job = Job(model.path, model.layout.n_vocab, Settings(256, 0), default_threads(), Workload("measure", 0, 16))
+    spec = ModelSpec(model.path, model.layout.n_vocab, Settings(256, 0), default_threads())
     with tempfile.TemporaryDirectory() as scratch:
         sim = create_board(Path(scratch), "orin-nano-super")
         watch = Sampler(Board(Root(sim.root, str(sim.bin))))
         with (
-            closing(choose_engine("python", Path()).start(job, Supervision(60))) as session,
+            closing(choose_engine("python", Path()).prepare(spec).start(Phases(0, 16), Supervision(60))) as session,
             watch.recording(TelemetryAccumulator()),
         ):
             change, low, high = (value / FACTOR for value in interval(ratios(watch, session)))

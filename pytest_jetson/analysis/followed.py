@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pytest_jetson.gates.speed import GATED, gated_metrics
 from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.metrics import METRICS
 from pytest_jetson.records.results import Result
 
 
@@ -24,13 +24,17 @@ _MEMORY = {
     "headroom_mib": ("headroom", True, "headroom-shrank"),
     "buffers_mib": ("engine buffers", False, "memory-grew"),
 }
-TOLERANCES = (*dict.fromkeys(gated.limit for gated in GATED.values()), "memory_tolerance")
+TOLERANCES = (*dict.fromkeys(gated.limit for gated in METRICS.values()), "memory_tolerance")
 
 
 def followed_names(result: Result) -> list[str]:
     """Those that a baseline gates."""
     m = result.measurement
-    return [name for name in (*(gated_metrics(m) if m and m.samples else GATED), *_MEMORY) if name in result.metrics]
+    return [
+        name
+        for name in (*([metric.name for metric in m.gated] if m and m.samples else METRICS), *_MEMORY)
+        if name in result.metrics
+    ]
 
 
 def followed_metrics(result: Result, typed_limits: Mapping[str, str]) -> list[Followed]:
@@ -41,7 +45,7 @@ def followed_metrics(result: Result, typed_limits: Mapping[str, str]) -> list[Fo
 
 
 def _followed(name: str, limits: Limits) -> Followed:
-    if gated := GATED.get(name):
-        return Followed(name, gated.label, gated.unit, gated.higher_is_better, gated.code, getattr(limits, gated.limit))
+    if gated := METRICS.get(name):
+        return Followed(name, gated.label, gated.unit, gated.higher_is_better, gated.finding, gated.tolerance(limits))
     label, higher_is_better, code = _MEMORY[name]
     return Followed(name, label, "MiB", higher_is_better, code, limits.memory_tolerance)

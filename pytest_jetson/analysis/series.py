@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pytest_jetson.analysis.followed import followed_names
 from pytest_jetson.analysis.times import parse_time
 from pytest_jetson.errors import naming
-from pytest_jetson.records.findings import SETTLED_BY_UPDATE
+from pytest_jetson.records.findings import Finding, Scope
 from pytest_jetson.records.results import Measurement, Result, RunRecord, cell_key, series_key
 
 # Besides bad conditions, these say that a figure is not the software's real speed.
@@ -42,12 +42,15 @@ def why_left_out(result: Result) -> tuple[str, ...]:
     codes = [
         finding.code
         for finding in result.findings
-        if finding.fails
-        and (finding.code in _SPOILING or (finding.kind == "conditions" and finding.code not in SETTLED_BY_UPDATE))
+        if finding.fails and (finding.code in _SPOILING or finding.scope is Scope.BOARD or _is_gap(finding))
     ]
     if not codes and not (result.complete and result.name):
         codes = [finding.code for finding in result.findings if finding.kind != "note"][:1] or ["ended early"]
     return tuple(dict.fromkeys(codes))
+
+
+def _is_gap(finding: Finding) -> bool:
+    return finding.code == "unmonitored" and not finding.settled_by_update
 
 
 class SeriesCollector:

@@ -1,5 +1,6 @@
 """A board as it is now. Nothing here changes it."""
 
+import hashlib
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from pytest_jetson.board.sensors import STATUS, Sensors
 from pytest_jetson.board.verify import Live, check_mode, read_live, same_mask
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.board import FINISH_UNLOCK, BoardState, slow_cpu_finding
-from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.findings import Finding, unmonitored
 from pytest_jetson.records.telemetry import Sample
 
 HOST_MODE = "default"
@@ -31,10 +32,17 @@ class Board:
         self.can_offload = self.is_jetson and not self.identity.simulated
         self.label = label
         self._given_gb_s = given_gb_s
+        self.given = bus_bits, given_gb_s  # what the user said in place of what is known
 
     @property
     def name(self) -> str:
         return self.label or self.module.name
+
+    @cached_property
+    def unit(self) -> str | None:
+        """Tells this board from another of its module, without giving away its serial number."""
+        serial = self.root.read("/proc/device-tree/serial-number") or self.root.read("/etc/machine-id")
+        return hashlib.sha256(f"pytest-jetson {serial}".encode()).hexdigest()[:6] if serial else None
 
     def sensors(self) -> Sensors:
         return Sensors(self.root, self.identity, self.current_mode())
@@ -192,14 +200,14 @@ class Board:
         elif self.is_jetson and live is None:
             gaps.append(f"neither {STATUS} nor `nvpmodel -q` names a mode that nvpmodel.conf has")
         elif live and not live.caps:
-            gaps.append(f"no clock cap in /sys can be read, so {state.mode} cannot be verified")
+            gaps.append(f"no clock cap in /sys can be read for {state.mode}")
         if gaps:
-            return [Finding("unmonitored", "; ".join(gaps), CONTAINER_REMEDY)]
+            return [unmonitored("mode-not-in-effect", "; ".join(gaps), CONTAINER_REMEDY)]
         if state.bandwidth_gb_s is not None:
             return []
         option = "--jetson-bus-width=BITS" if "EMC" in state.caps_hz else "--jetson-bandwidth=GB/s"
-        message = f"the memory bandwidth of {state.module} is not known, so there is no ceiling to judge by"
-        return [Finding("unmonitored", message, f"give it with {option}")]
+        message = f"the memory bandwidth of {state.module} is not known"
+        return [unmonitored("above-ceiling", message, f"give it with {option}")]
 
 
 def _unreadable(sample: Sample, sensors: Sensors) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import argparse
 import io
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -44,4 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return bad_input
     except KeyboardInterrupt:
         return 130
+    except Exception:  # Python would exit with 1, which here is a verdict.
+        traceback.print_exc()
+        print(f"pytest-jetson {words[0]}: internal error. Please report it, with the lines above", file=sys.stderr)
+        return bad_input
     return status

@@ -4,17 +4,21 @@ Exits 1 if a result had to be refused, or if there was none to accept.
 """
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.gates.verdict import blockers, old_and_new
+from pytest_jetson.gates.reference import FULL_ROUNDS, Absent, Superseded, stored_if_alike
+from pytest_jetson.gates.verdict import blockers, judge, old_and_new
+from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Result, cell_key
 from pytest_jetson.records.units import counted
 from pytest_jetson.report import formatting
 from pytest_jetson.store.baselines import Baselines, require_writable
+from pytest_jetson.store.policy import Orphans
 from pytest_jetson.store.runs import read_run
+from pytest_jetson.store.saved import observation_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,17 +29,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     baselines = Baselines(arguments.baselines)
     due: dict[Path, tuple[Path, Result, Measurement]] = {}
-    refused = []
+    refused, tests_run = [], set()
     for record in arguments.records:
         tests: dict[object, list[Result]] = {}
         for result in read_run(record).results:
             tests.setdefault(cell_key(result), []).append(result)
+            tests_run.add(result.test)
         for results in tests.values():
             if reasons := _reasons(results):
                 refused.append(f"refused {results[0].test} ({results[0].board_title}, {results[0].mode}): {reasons}")
                 continue
             for result in results:
-                if (m := result.measurement) and m.workload and m.workload.method != "soak":
+                if (m := result.measurement) and m.gated:
                     if (path := baselines.path(m)) in due:
                         raise JetsonError(
                             f"two results are for {path}, one in {due[path][0]} and one in {record}, so nothing was "
@@ -44,11 +49,10 @@ def run(arguments: Namespace) -> int:
                     due[path] = record, result, m
     if due:
         require_writable(baselines.folder, "baselines")
+    orphans = Orphans(baselines, lambda test: test not in tests_run)
     for _, result, measurement in due.values():
-        old = None
-        with suppress(JetsonError):
-            old = baselines.load(measurement)
-        print(f"{formatting.title(result)}: {old_and_new(old, result)}\n  {baselines.save(measurement)}")
+        lines = list(_what_changes(result, measurement, baselines, orphans))
+        print(f"{formatting.title(result)}: {lines[0]}", *lines[1:], baselines.save(measurement), sep="\n  ")
     print(*refused, f"{counted(len(due), 'baseline')} written, {counted(len(refused), 'test')} refused", sep="\n")
     return 1 if refused or not due else 0
 
@@ -61,3 +65,20 @@ def _reasons(results: Sequence[Result]) -> str:
     if any(result.name and not result.measurement for result in results):
         reasons.append("the record holds no samples")
     return ", ".join(dict.fromkeys(reasons))
+
+
+def _what_changes(result: Result, new: Measurement, baselines: Baselines, orphans: Orphans) -> Iterator[str]:
+    old = None
+    with suppress(JetsonError):
+        old = baselines.load(new) or orphans.most_like(new)
+    yield old_and_new(old, new)
+    if old and old.test != new.test:
+        yield f"the old figures are those of a like baseline, of {old.test}, which is not in the record"
+    if new.rounds < FULL_ROUNDS:
+        yield (
+            f"warning: only {counted(new.rounds, 'round')}, where --jetson-save takes {FULL_ROUNDS} or more, so later "
+            f"runs are undecided more often. Record with --jetson-rounds={FULL_ROUNDS}..10 to avoid that"
+        )
+    reference = Superseded.of(stored_if_alike(old, new) if old else Absent(), replaces_file=old is not None)
+    for finding in judge(observation_of(result), reference, Limits().overridden(result.limits)).findings:
+        yield f"{finding.code}{' (waived)' if finding.waived else ''}: {finding.message}"

@@ -6,17 +6,18 @@ Exits 0 if fine, 1 for a regression, 125 if it cannot tell and 129 for bad input
 import json
 import re
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_jetson.cli.arguments import add_json, add_limits, limits_of, print_json, typed_limits
-from pytest_jetson.cli.bench_rows import compare_rows
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.gates.offline import CANNOT_TELL, FINE, REGRESSION, compare_results, exit_status
+from pytest_jetson.gates.reference import Absent
 from pytest_jetson.gates.verdict import judge
-from pytest_jetson.records.findings import KINDS
+from pytest_jetson.records.findings import FINDINGS, REGRESSION, Scope
 from pytest_jetson.records.limits import LIMITS, Limits
-from pytest_jetson.records.results import Result, RunRecord, series_key
-from pytest_jetson.records.units import counted
+from pytest_jetson.records.results import Observation, Result, cell_key, series_key
+from pytest_jetson.records.units import MIB
 from pytest_jetson.report import formatting
 from pytest_jetson.report.failure import explain
 from pytest_jetson.report.merge import merge
@@ -24,11 +25,23 @@ from pytest_jetson.report.terminal import summary
 from pytest_jetson.store import wire
 from pytest_jetson.store.baselines import Baselines, read_baseline
 from pytest_jetson.store.codec import read_bytes, to_plain
+from pytest_jetson.store.importers.bench_rows import compare_rows
 from pytest_jetson.store.importers.llama_bench import BenchFile, parse_llama_bench
-from pytest_jetson.store.runs import LARGEST_RECORD_BYTES, read_run
+from pytest_jetson.store.runs import read_run
+from pytest_jetson.store.saved import compare_results
 
-BAD_INPUT = 129
-_VERDICTS = {FINE: "fine", REGRESSION: "regression", CANNOT_TELL: "cannot tell"}
+FINE, WORSE, CANNOT_TELL, BAD_INPUT = 0, 1, 125, 129
+_VERDICTS = {FINE: "fine", WORSE: "regression", CANNOT_TELL: "cannot tell"}
+_LARGEST_TEXT_BYTES = 16 * MIB  # Only a run record can be larger.
+
+
+@dataclass(frozen=True)
+class _Saved:
+    """A run record, or baselines."""
+
+    results: Sequence[Result]
+    problems: Sequence[str] = ()
+    are_baselines: bool = False
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,19 +58,14 @@ def run(arguments: Namespace) -> int:
     notes = []
     if isinstance(old, BenchFile) and isinstance(new, BenchFile):
         results = compare_rows(old, new, limits)
-    elif isinstance(old, RunRecord) and isinstance(new, RunRecord):
-        results = compare_results(old.results, merge([new]).results, typed_limits(arguments))
-        measured = set(map(series_key, new.results))
-        if results and (left := tuple(result for result in old.results if series_key(result) not in measured)):
-            notes.append(
-                f"{counted(len(left), 'result')} of OLD had no counterpart in NEW: {_contents(RunRecord(left))}"
-            )
+    elif isinstance(old, _Saved) and isinstance(new, _Saved):
+        results = compare_results(_expected(old, new), new.results, typed_limits(arguments))
     else:
         notes.append("llama-bench's own output can be compared only with more of the same")
     if not results:
         notes.append(f"nothing in common: OLD has {_contents(old)}, and NEW has {_contents(new)}")
-    status = exit_status(results)
-    if isinstance(new, RunRecord) and new.problems:
+    status = _exit_status(results)
+    if isinstance(new, _Saved) and new.problems:
         notes += [f"in NEW, {problem}" for problem in new.problems]
         status = status or CANNOT_TELL
     if arguments.json:
@@ -77,14 +85,42 @@ def run(arguments: Namespace) -> int:
     return status
 
 
-def _read(path: Path) -> RunRecord | BenchFile:
+def _exit_status(results: Sequence[Result]) -> int:
+    for result in results:
+        failing = [finding for finding in result.findings if finding.fails]
+        # On a board that was not as it should be, a slowdown may be the board's doing.
+        if any(f.kind == REGRESSION for f in failing) and not any(f.scope is Scope.BOARD for f in failing):
+            return WORSE
+    return FINE if results and not any(result.failed or not result.complete for result in results) else CANNOT_TELL
+
+
+def _expected(old: _Saved, new: _Saved) -> Sequence[Result]:
+    """Those of OLD's results that NEW should have too."""
+    if new.are_baselines:
+        return [result for result in old.results if not result.measurement or result.measurement.gated]
+    if not old.are_baselines:
+        return old.results
+    # A folder serves many boards, modes and engines, of which a run has only some.
+    places = {cell_key(result)[:2] for result in new.results}
+    measured, named = set(map(series_key, new.results)), {(cell_key(r), r.name) for r in new.results}
+    return [
+        result
+        for result in old.results
+        if cell_key(result)[:2] in places
+        and (series_key(result) in measured or (cell_key(result), result.name) not in named)
+    ] or old.results
+
+
+def _read(path: Path) -> _Saved | BenchFile:
     if path.is_dir():
         return _from_baselines(list(Baselines(path).files()))
+    if path.is_file() and path.stat().st_size > _LARGEST_TEXT_BYTES:
+        return _from_record(path)
     with naming(f"cannot read {path}"):
-        data = read_bytes(path, LARGEST_RECORD_BYTES)
+        data = read_bytes(path, _LARGEST_TEXT_BYTES)
         text = data.decode(json.detect_encoding(data), errors="replace")
     if re.search(r'"format"\s*:', text):
-        return read_run(path) if re.search(r'"results"\s*:', text) else _from_baselines([path])
+        return _from_record(path) if re.search(r'"results"\s*:', text) else _from_baselines([path])
     with naming(f"cannot read {path}"):
         if text.strip() in ("", "["):
             return BenchFile((), cut_short=True)  # What is left when llama-bench fails at once.
@@ -95,13 +131,18 @@ def _read(path: Path) -> RunRecord | BenchFile:
     return bench
 
 
-def _from_baselines(paths: list[Path]) -> RunRecord:
+def _from_record(path: Path) -> _Saved:
+    record = read_run(path)
+    return _Saved(merge([record]).results, record.problems)
+
+
+def _from_baselines(paths: list[Path]) -> _Saved:
     # Whatever a baseline's own run was faulted for must have been waived then.
-    lenient = Limits(waive=frozenset(KINDS))
-    return RunRecord(tuple(judge(read_baseline(path), None, lenient) for path in paths))
+    lenient = Limits(waive=frozenset(FINDINGS))
+    return _Saved([judge(Observation(read_baseline(path)), Absent(), lenient) for path in paths], are_baselines=True)
 
 
-def _contents(side: RunRecord | BenchFile) -> str:
+def _contents(side: _Saved | BenchFile) -> str:
     if isinstance(side, BenchFile):
         names = [f"{row.model} {row.workload.default_name}" for row in side.rows]
     else:

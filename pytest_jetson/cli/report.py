@@ -61,7 +61,13 @@ def run(arguments: Namespace) -> int:
         except OSError as error:
             raise JetsonError(f"cannot write {path}: {error.strerror}") from None
         print(f"wrote {path}")
-    print(*unread, f"{'FAILED' if merged.failed else 'passed'}: {headline(merged)}", sep="\n", file=sys.stderr)
+    print(
+        *unread,
+        *merged.notes,
+        f"{'FAILED' if merged.failed else 'passed'}: {headline(merged)}",
+        sep="\n",
+        file=sys.stderr,
+    )
     return 2 if unread else int(arguments.check and merged.failed)
 
 

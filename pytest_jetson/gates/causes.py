@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from dataclasses import fields
 
-from pytest_jetson.records.board import mode_key
+from pytest_jetson.records.board import CLOCK_SLACK, mode_key
 from pytest_jetson.records.results import Change, Measurement
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import format_mhz
 
 _PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits")
-_CAPS = ("EMC cap", "GPU cap", "CPU cap", "processor")
+_CAPS = ("EMC cap", "GPU cap", "CPU cap", "GPU clock under load", "processor")
 _SETTINGS = tuple(field.name for field in fields(Settings))
 _BUILD = ("llama.cpp", "build features", "bindings")
 _SYSTEM = ("L4T", "kernel")
@@ -45,7 +45,7 @@ def _identity(measurement: Measurement) -> dict[str, object]:
         "name": measurement.name,
         "model sha256": measurement.model.sha256[:16] if measurement.model else None,
         **(vars(measurement.settings) if measurement.settings else {}),
-        **(vars(measurement.workload) if measurement.workload else {}),
+        **(measurement.workload.identity if measurement.workload else {}),
     }
 
 
@@ -56,6 +56,7 @@ def changed_and_same(
     # A load that failed reports no settings, which is not a change. A variable that is gone is one.
     names = [n for n in before | after if (n in before and n in after) or n.startswith("GGML_")]
     changes = [Change(n, before.get(n, "unset"), after.get(n, "unset")) for n in names if before.get(n) != after.get(n)]
+    changes += _held_clock_changes(old, new)
     order = next((order for wanted, order in _ORDERS if wanted & set(codes)), _SPEED_ORDER)
     order += tuple(name for name in _SPEED_ORDER if name not in order)
     changes.sort(key=lambda change: order.index(change.what if change.what in order else "*"))
@@ -63,12 +64,20 @@ def changed_and_same(
     kept = [name for name in names if before.get(name) == after.get(name)]
     headlines = ("L4T", "kernel", "llama.cpp", "mode", "GPU cap", "EMC cap", "GPU layers")
     same = [f"{name} {after[name]}" for name in headlines if name in kept]
-    same += ["build features"] * ("build features" in kept)
+    if "build features" in kept:
+        same.append("build features")
     if set(kept) & set(_SETTINGS) and not any(change.what in _SETTINGS for change in changes):
         same.append("settings")
     if new.telemetry and new.board.is_jetson and not {"throttled", "unmonitored"} & set(codes):
         same.append("no throttling")
     return tuple(changes), tuple(same)
+
+
+def _held_clock_changes(old: Measurement, new: Measurement) -> list[Change]:
+    before, after = (side.telemetry.held_gpu_hz if side.telemetry else None for side in (old, new))
+    if not before or not after or abs(after / before - 1) <= CLOCK_SLACK:
+        return []
+    return [Change("GPU clock under load", format_mhz(before), format_mhz(after))]
 
 
 def _facts(measurement: Measurement) -> dict[str, str]:

@@ -1,22 +1,28 @@
 """Decode against what the memory bus can deliver."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from pytest_jetson.gates.gate import Evidence, Need, gate
 from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.limits import Limits
-from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.units import MIB, format_figure, format_percent
 
 _LARGER_THAN_CACHE = 8
 _UNKNOWN_CACHE_BYTES = 32 * MIB
 _SLACK = 1.05
 _MEASURED_SLACK = 2.0  # A measured bandwidth is a lower bound, and moves by a third between runs.
+_ROOFLINE = Need(
+    "figures for the memory bandwidth",
+    lambda m: m.model and m.board.bandwidth_gb_s,
+    due=lambda m: m.model and "decode_tok_s" in m.samples,
+    remedy="give it with --jetson-bandwidth=GB/s, or a Jetson's bus width with --jetson-bus-width=BITS",
+)
 
 
-def ceiling_findings(measurement: Measurement, metrics: Mapping[str, float], limits: Limits) -> Iterator[Finding]:
+@gate("above-ceiling", _ROOFLINE)
+def ceiling(evidence: Evidence) -> Iterator[Finding]:
+    board, metrics, limits = evidence.new.board, evidence.metrics, evidence.limits
     if (fraction := metrics.get("ceiling_fraction")) is None:
-        return
-    board = measurement.board
+        return  # Nothing was decoded.
     reached = (
         f"{format_figure(metrics['decode_tok_s'])} tok/s is {fraction:.0%} of the ceiling of "
         f"{format_figure(metrics['ceiling_tok_s'])}"

@@ -1,7 +1,8 @@
 """The figures of a result, worked out from its evidence. What was not measured is left out."""
 
-from statistics import fmean, geometric_mean
+from statistics import fmean
 
+from pytest_jetson.gates.statistics import Spread
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.units import MIB
 
@@ -9,7 +10,7 @@ from pytest_jetson.records.units import MIB
 def derive_metrics(measurement: Measurement) -> dict[str, float]:
     metrics = {name: _centre(name, values) for name, values in measurement.samples.items()} | measurement.figures
     metrics |= _roofline(measurement, metrics.get("decode_tok_s")) | _energy(measurement, metrics) | _board(measurement)
-    if "first_five_tok_s" in metrics:
+    if "first_five_tok_s" in metrics and "last_five_tok_s" in metrics:
         metrics["droop"] = 1 - metrics["last_five_tok_s"] / metrics["first_five_tok_s"]
     return {name: value if isinstance(value, int) else float(f"{value:.6g}") for name, value in metrics.items()}
 
@@ -17,7 +18,7 @@ def derive_metrics(measurement: Measurement) -> dict[str, float]:
 def _centre(name: str, values: tuple[float, ...]) -> float:
     if name == "headroom_mib":
         return min(values)
-    return geometric_mean(values) if min(values) > 0 else fmean(values)
+    return Spread.of(values).centre if min(values) > 0 else fmean(values)
 
 
 def _roofline(measurement: Measurement, decode_tok_s: float | None) -> dict[str, float]:
@@ -42,18 +43,17 @@ def _roofline(measurement: Measurement, decode_tok_s: float | None) -> dict[str,
 
 def _energy(measurement: Measurement, metrics: dict[str, float]) -> dict[str, float]:
     """From each phase's watts: `decode_w` is the module's, and `decode_w_VDD_SOC` one rail's."""
-    if not (workload := measurement.workload):
+    if not (workload := measurement.workload) or not workload.phase_tokens:
         return {}
-    tokens = {"prefill": workload.n_prompt, "decode": workload.n_gen, "request": workload.n_gen}
     figures = {}
-    for phase, count in tokens.items():
+    for phase, count in workload.phase_tokens.items():
         for name, watts in metrics.items():
             if name.startswith(f"{phase}_w") and watts > 0 and (tok_s := metrics.get(f"{phase}_tok_s")):
                 rail = name.removeprefix(f"{phase}_w")
                 figures[f"{phase}_tok_j{rail}"] = tok_s / watts
                 figures[f"{phase}_j{rail}"] = count * watts / tok_s
                 figures[f"{phase}_mj_per_token{rail}"] = 1000 * watts / tok_s
-    phases = ["request"] if workload.method == "request" else [p for p in ("prefill", "decode") if tokens[p]]
+    phases = list(workload.phase_tokens)
     for rail in [name.removeprefix(f"{phases[0]}_j") for name in figures if name.startswith(f"{phases[0]}_j")]:
         if all(f"{phase}_j{rail}" in figures for phase in phases):
             joules = figures[f"total_j{rail}"] = sum(figures[f"{phase}_j{rail}"] for phase in phases)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from pytest_jetson.gates.gate import ALWAYS, Evidence, Need, comparing_gate, gate
 from pytest_jetson.records.evidence import Prediction
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.results import Measurement
@@ -11,6 +12,8 @@ from pytest_jetson.records.results import Measurement
 MOST_DISTANCE = 0.6
 _COMPARED = 4
 _REMEDY = "read what the model writes on this build. If it is sound, delete the baseline and record it again"
+# NaN leaves no predictions, and is a finding of its own.
+_PREDICTIONS = Need("predictions of the model", lambda m: m.fingerprint or not m.finite, optional=True)
 
 
 def distance(old: Sequence[Prediction], new: Sequence[Prediction]) -> float:
@@ -25,11 +28,15 @@ def _shifts(one: Prediction, other: Prediction) -> list[float]:
     return [abs(logprob - there.get(token, min(other.logprobs[-1], logprob))) for token, logprob in best]
 
 
-def output_findings(old: Measurement | None, new: Measurement) -> Iterator[Finding]:
-    if not new.finite:
+@gate("wrong-output", ALWAYS)
+def finite_logits(evidence: Evidence) -> Iterator[Finding]:
+    if not evidence.new.finite:
         yield Finding("wrong-output", "the model's logits hold NaN or infinity", "try the same model on another build")
-    if not old:
-        return
+
+
+@comparing_gate("wrong-output", _PREDICTIONS)
+def predictions(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
+    new = evidence.new
     for where, before, after in (
         ("on fixed tokens", old.fingerprint, new.fingerprint),
         ("after a whole micro-batch, though not after a short prompt,", old.long_fingerprint, new.long_fingerprint),
@@ -42,3 +49,16 @@ def output_findings(old: Measurement | None, new: Measurement) -> Iterator[Findi
             )
             yield Finding("wrong-output", message, _REMEDY)
             return
+
+
+def output_remarks(evidence: Evidence) -> Iterator[str]:
+    """How far the output was checked, where that is less than in full."""
+    new, old = evidence.new, evidence.reference.measurement
+    if not new.model or not new.finite:
+        return
+    if not new.fingerprint:
+        yield f"output not checked: {new.engine} does not show this model's predictions"
+    elif old and not old.fingerprint:
+        yield "output checked for NaN only: there is no fingerprint to compare with"
+    elif old and new.long_fingerprint and not old.long_fingerprint:
+        yield "output checked on a short prompt only: --jetson-update adds a long one to the baseline"

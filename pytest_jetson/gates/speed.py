@@ -1,114 +1,127 @@
-"""Throughput, latency and energy against a baseline, and a soak against its own start."""
+"""The gated metrics against their reference, and a soak against its own start."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from pytest_jetson.gates.statistics import Difference, Spread, decide, paired_difference, pooled_difference
-from pytest_jetson.records.findings import Finding
+from pytest_jetson.gates.gate import ALWAYS, RECORD_AGAIN, Evidence, Gate, Need, comparing_gate, gate
+from pytest_jetson.gates.reference import Reference, Superseded, detectable_change
+from pytest_jetson.gates.statistics import SINGLE_LOOK_CONFIDENCE, Spread, final_verdict, unpaired_difference
+from pytest_jetson.records.findings import Finding, unmonitored
 from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.results import Comparison, Measurement
 from pytest_jetson.records.units import counted, format_figure, format_percent
 
-
-@dataclass(frozen=True)
-class Gated:
-    label: str
-    unit: str
-    code: str
-    limit: str
-
-    @property
-    def higher_is_better(self) -> bool:
-        return self.unit == "tok/s"
+_SAMPLES = Need("samples of a gated figure", lambda m: m.gated)
+_POWER = Need(
+    "readings of the power rails",
+    lambda m: m.telemetry and m.telemetry.has_power and m.gated,
+    remedy="in a container, make /sys readable",
+    optional=True,
+)
+_SOAK_ENDS = Need("first and last repetitions", lambda m: {"first_five_tok_s", "last_five_tok_s"} <= m.samples.keys())
 
 
-GATED = {
-    "decode_tok_s": Gated("decode", "tok/s", "decode-slower", "decode_tolerance"),
-    "prefill_tok_s": Gated("prefill", "tok/s", "prefill-slower", "prefill_tolerance"),
-    "combined_tok_s": Gated("prompt and decode together", "tok/s", "decode-slower", "decode_tolerance"),
-    "ttft_p50_ms": Gated("time to first token", "ms", "latency-higher", "latency_tolerance"),
-    "itl_p50_ms": Gated("inter-token latency", "ms", "latency-higher", "latency_tolerance"),
-    "latency_p50_ms": Gated("request latency", "ms", "latency-higher", "latency_tolerance"),
-    "decode_mj_per_token": Gated("decode energy", "mJ a token", "energy-higher", "energy_tolerance"),
-    "prefill_mj_per_token": Gated("prefill energy", "mJ a token", "energy-higher", "energy_tolerance"),
-    "request_mj_per_token": Gated("request energy", "mJ a token", "energy-higher", "energy_tolerance"),
-}
-UPDATE = "if this is intended, rerun with --jetson-update"
-MORE_ROUNDS = "quieten the machine, allow more rounds with --jetson-rounds, or widen the tolerance"
-
-
-def gated_metrics(measurement: Measurement) -> list[str]:
-    # A request is judged by what its user waits for. The engine's own times stand beside that.
-    is_request = measurement.workload is not None and measurement.workload.method == "request"
-    return [
-        metric
-        for metric, gated in GATED.items()
-        if metric in measurement.samples and not (is_request and gated.higher_is_better)
-    ]
-
-
-def compare_rounds(
-    old: Measurement, new: Measurement, limits: Limits, final: bool, paired: bool
-) -> Iterator[Comparison]:
-    for metric in gated_metrics(new):
-        before, after = old.samples.get(metric), new.samples[metric]
-        if before:
-            spreads = Spread.of(before), Spread.of(after)
-            difference = paired_difference(before, after) if paired else pooled_difference(*spreads)
-            yield compare(metric, math.exp(spreads[0].mean), difference, limits, final)
-
-
-def compare(metric: str, old: float, difference: Difference, limits: Limits, final: bool) -> Comparison:
-    gated = GATED[metric]
-    tolerance: float = getattr(limits, gated.limit)
-    log_ratio, margin = difference.log_ratio, difference.margin
-    return Comparison(
-        metric=metric,
-        old=old,
-        new=old * math.exp(log_ratio),
-        change=math.expm1(log_ratio),
-        interval=(math.expm1(log_ratio - margin), math.expm1(log_ratio + margin)) if margin < 20 else None,
-        tolerance=tolerance,
-        verdict=decide(difference, tolerance, gated.higher_is_better, final),
-    )
-
-
-def comparison_findings(comparisons: Iterable[Comparison], rounds: int, live: bool) -> Iterator[Finding]:
-    for comparison in comparisons:
-        gated = GATED[comparison.metric]
-        interval = "no interval"
-        if comparison.interval:
-            interval = f"interval {comparison.interval[0]:+.1%} to {comparison.interval[1]:+.1%}"
-        figures = (
-            f"{format_figure(comparison.new)} {gated.unit} against {'the old engine at' if live else 'a baseline of'} "
-            f"{format_figure(comparison.old)} ({comparison.change:+.1%}, {interval}; "
-            f"tolerance {format_percent(comparison.tolerance)})"
+def compare(new: Measurement, reference: Reference, limits: Limits) -> Iterator[Comparison]:
+    for metric in reference.comparable(new):
+        old = reference.spread(metric.name).centre
+        difference, tolerance = reference.difference(metric.name, new), metric.tolerance(limits)
+        log_ratio, margin = difference.log_ratio, difference.margin
+        yield Comparison(
+            metric=metric.name,
+            old=old,
+            new=old * math.exp(log_ratio),
+            change=math.expm1(log_ratio),
+            interval=(math.expm1(log_ratio - margin), math.expm1(log_ratio + margin)) if margin < 20 else None,
+            tolerance=tolerance,
+            verdict=final_verdict(difference, tolerance, metric.higher_is_better),
         )
+
+
+@comparing_gate("decode-slower", _SAMPLES)
+def gated_metrics(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
+    new, wording = evidence.new, evidence.reference.wording
+    for metric, comparison in zip(evidence.reference.comparable(new), evidence.comparisons, strict=True):
+        figures = _figures(metric, comparison, wording.title)
         if comparison.verdict == "worse":
-            named = gated.code.startswith(gated.label)
-            yield Finding(gated.code, figures if named else f"{gated.label} {figures}", "" if live else UPDATE)
+            named = metric.finding.startswith(metric.label)
+            yield Finding(metric.finding, figures if named else f"{metric.label} {figures}", wording.if_intended)
         elif comparison.verdict == "better":
-            stale = "" if live else "the baseline now leaves slack for a regression: rerun with --jetson-update"
-            yield Finding("faster", f"{gated.label} {figures}", stale)
+            yield Finding("faster", f"{metric.label} {figures}", wording.if_faster)
         elif comparison.verdict == "undecided":
-            yield Finding("inconclusive", f"{gated.label} after {counted(rounds, 'round')}: {figures}", MORE_ROUNDS)
+            samples = new.samples[metric.name]
+            span = (
+                f"; rounds from {format_figure(min(samples))} to {format_figure(max(samples))}" if samples[1:] else ""
+            )
+            message = f"{metric.label} after {counted(len(samples), 'round')}: {figures}{span}"
+            yield Finding("inconclusive", message, wording.if_noisy)
+    for has, lacks, side, remedy in (new, old, "the baseline", RECORD_AGAIN), (old, new, "this run", ""):
+        for metric in has.gated:
+            if metric.name not in lacks.samples and not metric.from_sensor:
+                yield unmonitored(metric.finding, f"{side} has no samples of {metric.label}", remedy)
 
 
-def droop_findings(measurement: Measurement, limits: Limits) -> Iterator[Finding]:
-    if "last_five_tok_s" not in measurement.samples:
-        return
-    first, last = (Spread.of(measurement.samples[f"{end}_five_tok_s"]) for end in ("first", "last"))
-    # Five neighbours can agree by chance, so the noise is at least that of the whole run.
-    difference = pooled_difference(first, last, measurement.figures.get("soak_noise", 0.0))
-    if (droop := -math.expm1(difference.log_ratio)) <= limits.max_droop:
-        return
-    message = (
-        f"decode fell from {format_figure(math.exp(first.mean))} tok/s in the first five repetitions to "
-        f"{format_figure(math.exp(last.mean))} in the last five "
-        f"({-droop:+.1%}; limit {format_percent(limits.max_droop)})"
+# Energy is compared above, with the other metrics. This adds the evidence that it rests on.
+energy = Gate("energy-higher", _POWER, run=lambda _: ())
+
+
+def _figures(metric: Metric, comparison: Comparison, title: str) -> str:
+    interval = "no interval"
+    if comparison.interval:
+        interval = f"interval {comparison.interval[0]:+.1%} to {comparison.interval[1]:+.1%}"
+    return (
+        f"{format_figure(comparison.new)} {metric.unit} against {title} {format_figure(comparison.old)} "
+        f"({comparison.change:+.1%}, {interval}; tolerance {format_percent(comparison.tolerance)})"
     )
-    if decide(difference, limits.max_droop, higher_is_better=True, final=True) == "worse":
-        yield Finding("droop", message, "look at clocks and temperature over time in the --jetson-html report")
-    else:
-        yield Finding("inconclusive", f"{message}, which this run's noise could explain", "use a larger n_gen")
+
+
+@gate("noisy-baseline", ALWAYS)
+def baseline_noise(evidence: Evidence) -> Iterator[Finding]:
+    new, limits = evidence.new, evidence.limits
+    for metric in new.gated if isinstance(evidence.reference, Superseded) else ():
+        samples, tolerance = new.samples[metric.name], metric.tolerance(limits)
+        if len(samples) >= 3 and (change := detectable_change(new, metric, limits)) > tolerance:
+            message = (
+                f"{metric.label} ranged from {format_figure(min(samples))} to {format_figure(max(samples))} "
+                f"{metric.unit} in {len(samples)} rounds, so a later run can detect only a loss of {change:.0%} or "
+                f"more (tolerance {format_percent(tolerance)})"
+            )
+            yield Finding("noisy-baseline", message, "record it again on a quieter machine, or use --jetson-against")
+
+
+@gate("droop", _SOAK_ENDS)
+def droop(evidence: Evidence) -> Iterator[Finding]:
+    new, limit = evidence.new, evidence.limits.max_droop
+    first, last = (Spread.of(new.samples[f"{end}_five_tok_s"]) for end in ("first", "last"))
+    # Five neighbours can agree by chance, so the noise is at least that of the whole run.
+    difference = unpaired_difference(first, last, new.figures.get("soak_noise", 0.0), SINGLE_LOOK_CONFIDENCE)
+    message = (
+        f"from {format_figure(first.centre)} tok/s in the first five repetitions to {format_figure(last.centre)} "
+        f"in the last five ({math.expm1(difference.log_ratio):+.1%}; limit {format_percent(limit)})"
+    )
+    verdict = final_verdict(difference, limit, higher_is_better=True)
+    if verdict == "worse":
+        remedy = "look at clocks and temperature over time in the --jetson-html report"
+        yield Finding("droop", f"decode fell {message}", remedy)
+    elif verdict == "undecided":
+        message = f"decode went {message}, and this run is too noisy to rule out a droop past the limit"
+        yield Finding("inconclusive", message, "use a larger n_gen, or quieten the machine")
+
+
+def speed_remarks(evidence: Evidence) -> Iterator[str]:
+    """What was left out of the comparisons, although nothing is wrong."""
+    new, old = evidence.new, evidence.reference.measurement
+    if not new.workload:
+        yield "speed is not gated here: only the board's clocks, heat and memory are watched"
+        return
+    for metric in new.gated:
+        samples = new.samples[metric.name]
+        if not metric.from_sensor and (stalls := Spread.of(samples).stalls):
+            yield f"{metric.label}: {stalls} of {len(samples)} rounds set aside as far from the others"
+        if metric.from_sensor and old and metric.name not in old.samples:
+            yield f"{metric.label} is not gated: there is no old figure to compare with"
+    if not _POWER.present(new):
+        return
+    for metric in new.workload.gated:
+        if metric.from_sensor and metric.name not in new.samples:
+            yield f"no energy figure for {metric.phase}: it was too short for the power sensor"

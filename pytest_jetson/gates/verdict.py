@@ -1,51 +1,34 @@
-"""Puts a measurement through every gate."""
+"""The one judge: puts an observation through every gate."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_jetson.gates.causes import changed_and_same, identity_changes
-from pytest_jetson.gates.ceiling import ceiling_findings
-from pytest_jetson.gates.memory import card_swap_findings, growth_findings, pressure_findings
+from pytest_jetson.gates import ceiling, memory, output, placement, speed, throttling
+from pytest_jetson.gates.causes import changed_and_same
+from pytest_jetson.gates.gate import Evidence, Gate
 from pytest_jetson.gates.metrics import derive_metrics
-from pytest_jetson.gates.output import output_findings
-from pytest_jetson.gates.placement import moved_findings
-from pytest_jetson.gates.speed import GATED, compare_rounds, comparison_findings, droop_findings, gated_metrics
-from pytest_jetson.gates.throttling import throttling_findings
-from pytest_jetson.records.findings import SETTLED_BY_UPDATE, Finding, apply_waivers
+from pytest_jetson.gates.reference import Paired, Reference, Superseded
+from pytest_jetson.records.findings import CONDITIONS, NOTE, REGRESSION, Finding, Origin, apply_waivers
 from pytest_jetson.records.limits import Limits
-from pytest_jetson.records.results import Comparison, Measurement, Result
-from pytest_jetson.records.units import MIB, format_figure
+from pytest_jetson.records.results import Measurement, Observation, Outcome, Result
+from pytest_jetson.records.units import format_figure
 
-_KIND_ORDER = {"regression": 0, "conditions": 1, "note": 2}
+_MODULES = (speed, ceiling, output, placement, memory, throttling)
+GATES = tuple(value for module in _MODULES for value in vars(module).values() if isinstance(value, Gate))
+_KIND_ORDER = (REGRESSION, CONDITIONS, NOTE)
+_PASSED = Outcome()
 
 
-def judge(
-    new: Measurement,
-    old: Measurement | None,
-    limits: Limits,
-    *,
-    found: Iterable[Finding] = (),
-    final: bool = True,
-    live: bool = False,
-    comparisons: Sequence[Comparison] | None = None,
-) -> Result:
-    """`found` is what was noted on the way. `live` says that `old` ran beside `new`, round for round.
-
-    `comparisons` takes the place of comparing rounds, for evidence that has none.
-    """
-    findings = list(found)
-    if old and not live and (differences := identity_changes(old, new)):
-        listed = ", ".join(f"{change.what} {change.old} -> {change.new}" for change in differences)
-        remedy = "put it back, or record a new baseline with --jetson-update"
-        findings.append(Finding("baseline-mismatch", f"the baseline is of something else: {listed}", remedy))
-        old = None
-    if comparisons is None:
-        comparisons = list(compare_rounds(old, new, limits, final, paired=live)) if old else []
-    metrics = derive_metrics(new)
-    findings += comparison_findings(comparisons, new.rounds, live)
-    findings += ceiling_findings(new, metrics, limits)
-    findings += _evidence_findings(new, old, limits, live)
-    findings.sort(key=lambda finding: _KIND_ORDER[finding.kind])
+def judge(observation: Observation, reference: Reference, limits: Limits, outcome: Outcome = _PASSED) -> Result:
+    new, old, complete = observation.measurement, reference.measurement, observation.complete
+    comparisons = tuple(speed.compare(new, reference, limits)) if complete else ()
+    evidence = Evidence(new, derive_metrics(new), limits, complete, reference, comparisons)
+    findings = _findings(observation, evidence)
+    waivers = set(limits.waive)
+    remarks = [*observation.remarks, *reference.remarks, *(_remarks(evidence) if complete and new.name else ())]
+    if outcome.excused:
+        waivers |= {finding.code for finding in findings if finding.kind == REGRESSION}
+        remarks.append(f"expected to fail: {outcome.excused}")
     changed, same = changed_and_same(old, new, [finding.code for finding in findings]) if old else ((), ())
     return Result(
         test=new.test,
@@ -54,65 +37,65 @@ def judge(
         board=new.board.name,
         mode=new.board.mode,
         simulated=new.board.simulated,
-        metrics=metrics,
-        findings=apply_waivers(findings, limits.waive),
-        baseline="" if not old else "live" if live else "gated",
-        comparisons=tuple(comparisons),
+        metrics=evidence.metrics if new.name else {},
+        findings=apply_waivers(findings, waivers),
+        baseline=reference.label if new.name else "",
+        comparisons=comparisons,
         changed=changed,
         same=same,
-        measurement=new,
+        remarks=tuple(remarks),
+        error=outcome.error,
+        complete=complete,
+        limits=dict(limits.typed),
+        measurement=new if new.name else None,
+        against=old if isinstance(reference, Paired) else None,
+        excused=outcome.excused or None,
     )
 
 
-def _evidence_findings(new: Measurement, old: Measurement | None, limits: Limits, live: bool) -> Iterator[Finding]:
-    yield from droop_findings(new, limits)
-    yield from output_findings(old, new)
-    if (
-        old
-        and old.fingerprint
-        and new.finite
-        and not new.fingerprint
-        and gated_metrics(new)
-        and old.engine == new.engine
-    ):
-        yield Finding("unmonitored", "the engine showed its predictions before and does not now, so garbage would pass")
-    yield from card_swap_findings(new.board.card_swap)
-    if new.load and new.samples:
-        yield from moved_findings(old.load if old else None, new.load)
-    if telemetry := new.telemetry:
-        headroom = new.samples.get("headroom_mib")
-        yield from pressure_findings(telemetry, min(headroom) * MIB if headroom else None, limits)
-        baseline_hz = old.telemetry.held_gpu_hz if old and old.telemetry else None
-        yield from throttling_findings(telemetry, new.board.trip_c, new.board, baseline_hz)
-        if old and not telemetry.has_power and any("mj" in metric for metric in gated_metrics(old)):
-            yield Finding("unmonitored", "the baseline has energy figures, but the power rails cannot be read now")
-    if old and gated_metrics(new):
-        yield from growth_findings(old, new, limits, live)
+def _findings(observation: Observation, evidence: Evidence) -> list[Finding]:
+    reference, findings = evidence.reference, list(observation.findings)
+    # With nothing measured, a missing baseline is beside the point.
+    findings += [
+        replace(finding, origin=Origin.REFERENCE)
+        for finding in reference.findings
+        if evidence.complete or finding.code != "no-baseline"
+    ]
+    for gate in GATES if evidence.new.name else ():
+        named = {finding.gate for finding in findings if finding.gate}
+        findings += [finding for finding in gate.findings(evidence) if finding.gate not in named]
+    if isinstance(reference, Superseded):
+        findings = [finding for finding in findings if not finding.settled_by_update]
+    return sorted(findings, key=lambda finding: _KIND_ORDER.index(finding.kind))
 
 
-def blockers(result: Result, settled: Collection[str] = SETTLED_BY_UPDATE) -> list[str]:
+def _remarks(evidence: Evidence) -> Iterator[str]:
+    yield from output.output_remarks(evidence)
+    yield from speed.speed_remarks(evidence)
+    if isinstance(reference := evidence.reference, Superseded) and (reference.replaces_file or reference.measurement):
+        yield old_and_new(reference.measurement, evidence.new)
+
+
+def old_and_new(old: Measurement | None, new: Measurement) -> str:
+    """What replacing a baseline changes."""
+    before, after = derive_metrics(old) if old else {}, derive_metrics(new)
+    parts = [
+        f"{metric.label} {format_figure(before[metric.name]) if metric.name in before else 'none'} -> "
+        f"{format_figure(after[metric.name])} {metric.unit}"
+        for metric in new.gated
+    ]
+    return f"baseline: {', '.join(parts)}"
+
+
+def blockers(result: Result) -> list[str]:
     """Why a result must not become a baseline. A bad run must not be the standard."""
-    reasons = [f.code for f in result.findings if f.fails and f.code not in settled]
+    reasons = [finding.code for finding in result.findings if finding.fails and not finding.settled_by_update]
     if not result.complete and not reasons:
         reasons.append("the measurement ended early")
     if result.error:
         reasons.append("the test failed")
+    if result.excused:
+        reasons.append("the test failed as expected")
     if result.measurement and not result.measurement.finite and "wrong-output" not in reasons:
         reasons.append("NaN in the output")
     return list(dict.fromkeys(reasons))
-
-
-def without(result: Result, codes: Iterable[str]) -> Result:
-    return replace(result, findings=tuple(finding for finding in result.findings if finding.code not in set(codes)))
-
-
-def old_and_new(old: Measurement | None, result: Result) -> str:
-    """What replacing a baseline changes."""
-    before = derive_metrics(old) if old else {}
-    parts = [
-        f"{gated.label} {format_figure(before[metric]) if metric in before else 'none'} -> "
-        f"{format_figure(result.metrics[metric])} {gated.unit}"
-        for metric, gated in GATED.items()
-        if metric in result.metrics
-    ]
-    return f"baseline: {', '.join(parts)}"

@@ -10,10 +10,13 @@ from pytest_jetson.atomic import write_text
 from pytest_jetson.records.units import MIB
 
 
-def content_sha256(files: Sequence[Path], cache: Path) -> str:
+def file_stamps(files: Sequence[Path]) -> list[tuple[int, ...]]:
     # The change time moves with every write, even one that puts the modification time back.
-    stamps = [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
-    note = cache / hashlib.sha256(repr(stamps).encode()).hexdigest()[:32]
+    return [(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+
+
+def content_sha256(files: Sequence[Path], cache: Path) -> str:
+    note = cache / hashlib.sha256(repr(file_stamps(files)).encode()).hexdigest()[:32]
     with suppress(OSError, ValueError):
         if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
             return known

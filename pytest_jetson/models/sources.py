@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from pytest_jetson.atomic import replacing
 from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.models import ollama_store
-from pytest_jetson.models.digest import content_sha256
+from pytest_jetson.models.digest import content_sha256, file_stamps
 from pytest_jetson.models.header import Header, part_names, read_header
 from pytest_jetson.models.layout import Layout, read_layout
 from pytest_jetson.paths import cache_folder, typed_path
@@ -30,8 +30,11 @@ class ModelOutline:
     ollama_manifest: Path | None = None  # lists the template and parameters that Ollama keeps with the weights
 
 
+@dataclass(frozen=True)
 class ModelFile(ModelOutline):
     """A model that is on disk."""
+
+    stamps: list[tuple[int, ...]] = field(default_factory=list)  # of its files, when the header was read
 
     @property
     def path(self) -> Path:
@@ -40,6 +43,18 @@ class ModelFile(ModelOutline):
     @cached_property
     def sha256(self) -> str:
         return content_sha256(self.header.files, cache_folder() / "digests")
+
+    def has_changed(self) -> bool:
+        """Since it was opened. A new link or permission moves only the change time, and then the bytes decide."""
+        try:
+            stamps = file_stamps(self.header.files)
+            if [stamp[:-1] for stamp in stamps] != [stamp[:-1] for stamp in self.stamps]:
+                return True
+            return (
+                stamps != self.stamps and content_sha256(self.header.files, cache_folder() / "digests") != self.sha256
+            )
+        except OSError:
+            return True
 
     def evict(self) -> None:
         """Drop the file from the page cache: nvmap can refuse an allocation while the cache holds the memory."""
@@ -63,7 +78,7 @@ def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = 
         name = part_names(path.name)[0]
     header = read_header(path)
     with naming(f"cannot use the model {path}"):
-        return ModelFile(name, header, read_layout(header), manifest)
+        return ModelFile(name, header, read_layout(header), manifest, file_stamps(header.files))
 
 
 def outline_model(source: str, base: Path, progress: Progress = lambda _: None) -> ModelOutline:

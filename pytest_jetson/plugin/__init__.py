@@ -3,29 +3,49 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_jetson.plugin.options import FIXTURES, add_options, any_given
+from pytest_jetson.plugin.options import FIXTURES, add_options, any_given, runs_tests
 
 if TYPE_CHECKING:
     from pytest_jetson.plugin.handles import Jetson, Model, Monitoring
     from pytest_jetson.plugin.hooks import JetsonPlugin
     from pytest_jetson.plugin.item import ItemState
+    from pytest_jetson.plugin.outcome import OutcomeTracker
 
-CASE: pytest.StashKey[ItemState] = pytest.StashKey()
+TRACKER: pytest.StashKey[OutcomeTracker] = pytest.StashKey()
+RECORD_WRITTEN: pytest.StashKey[bool] = pytest.StashKey()
 _CALLING: pytest.StashKey[bool] = pytest.StashKey()
-_RUN: pytest.StashKey[JetsonPlugin] = pytest.StashKey()
+_PLUGIN: pytest.StashKey[JetsonPlugin] = pytest.StashKey()
 
 
-def active_run(config: pytest.Config) -> JetsonPlugin:
-    if _RUN not in config.stash:
+def active_plugin(config: pytest.Config) -> JetsonPlugin:
+    if _PLUGIN not in config.stash:
         from pytest_jetson.plugin.hooks import JetsonPlugin
 
-        config.stash[_RUN] = JetsonPlugin.start(config)
-    return config.stash[_RUN]
+        config.stash[_PLUGIN] = JetsonPlugin.start(config)
+    return config.stash[_PLUGIN]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """This is before an unknown option or a broken conftest.py can end the run."""
+    known = early_config.known_args_namespace
+
+    def check_record() -> None:
+        if RECORD_WRITTEN not in early_config.stash:
+            from pytest_jetson.paths import typed_path
+            from pytest_jetson.plugin.summary import mark_as_stale
+
+            cause = str(sys.exc_info()[1] or "pytest could not start").strip()
+            mark_as_stale(typed_path(known.jetson_json, early_config.invocation_params.dir), cause[-500:])
+
+    if getattr(known, "jetson_json", None) and runs_tests(known):
+        early_config.add_cleanup(check_record)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -35,16 +55,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "jetson(**limits): limits for this test, such as decode_tolerance='3%'")
     if any_given(config) and not config.option.help:
-        active_run(config)
+        active_plugin(config)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, None, None]:
     used = any(FIXTURES.intersection(getattr(item, "fixturenames", ())) for item in items)
     # An xdist worker cannot report a usage error. Its tests say what is wrong instead.
-    if _RUN not in config.stash and (not used or hasattr(config, "workerinput")):
+    if _PLUGIN not in config.stash and (not used or hasattr(config, "workerinput")):
         return (yield)
-    with active_run(config).selecting(items):
+    with active_plugin(config).selecting(items):
         return (yield)
 
 
@@ -54,15 +74,15 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     error = None
     item.stash[_CALLING] = True
     try:
-        if CASE in item.stash:
-            item.stash[CASE].stop_if_refused()
+        if TRACKER in item.stash:
+            item.stash[TRACKER].state.stop_if_refused()
         yield
     except BaseException as raised:
         error = raised
     finally:
         item.stash[_CALLING] = False
-    if CASE in item.stash:
-        item.stash[CASE].conclude(error)
+    if TRACKER in item.stash:
+        item.stash[TRACKER].end_call(error)
     if error is not None:
         raise error
 
@@ -71,15 +91,15 @@ def is_calling(item: pytest.Item) -> bool:
     return item.stash.get(_CALLING, False)
 
 
-def _case(request: pytest.FixtureRequest) -> ItemState:
+def _state(request: pytest.FixtureRequest) -> ItemState:
     if hasattr(request.config, "workerinput"):
         from pytest_jetson.plugin.config import NO_XDIST
 
         pytest.fail(NO_XDIST, pytrace=False)
-    case = active_run(request.config).case_of(request.node)
+    state = active_plugin(request.config).state_of(request.node)
     if is_calling(request.node):  # Asked for by getfixturevalue, in the middle of the test.
-        case.stop_if_refused()
-    return case
+        state.stop_if_refused()
+    return state
 
 
 @pytest.fixture
@@ -87,7 +107,7 @@ def jetson(request: pytest.FixtureRequest) -> Jetson:
     """The board in its verified mode: .module, .mode, .bandwidth_gb_s and .is_jetson."""
     from pytest_jetson.plugin.handles import Jetson
 
-    state = _case(request).bench.state
+    state = _state(request).context.state
     return Jetson(state.module, state.mode, state.bandwidth_gb_s, state.is_jetson)
 
 
@@ -96,10 +116,10 @@ def load_gguf(request: pytest.FixtureRequest) -> Callable[..., Model]:
     """load_gguf(source, n_ctx=..., ...) gives a model that fits, with .measure(), .request() and .soak()."""
     from pytest_jetson.plugin.handles import load_model
 
-    case = _case(request)
+    state = _state(request)
 
     def load(source: str | os.PathLike[str], **settings: object) -> Model:
-        return load_model(case, source, settings)
+        return load_model(state, source, settings)
 
     load.__qualname__ = "load_gguf"
     return load
@@ -110,4 +130,4 @@ def jetson_monitor(request: pytest.FixtureRequest) -> Monitoring:
     """`with jetson_monitor():` puts any code under the throttling and memory gates."""
     from pytest_jetson.plugin.handles import Monitoring
 
-    return Monitoring(_case(request))
+    return Monitoring(_state(request))

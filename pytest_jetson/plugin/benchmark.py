@@ -1,5 +1,6 @@
 """Shows prefill and decode in pytest-benchmark. Only this file uses its private API, and it decides nothing."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Result
 from pytest_jetson.report import formatting
 
@@ -27,18 +29,29 @@ def passing_for_benchmarks(config: pytest.Config, items: Sequence[Any]) -> Itera
             item.fixturenames = names
 
 
-def add_rows(config: pytest.Config, results: Sequence[Result]) -> None:
-    session = getattr(config, "_benchmarksession", None)
+def describe_board(item: pytest.Item, state: BoardState) -> None:
+    """In the row of a test's own `benchmark`."""
+    fixture = getattr(item, "funcargs", {}).get("benchmark")
+    getattr(fixture, "extra_info", {}).update(board=state.name, mode=state.mode, simulated=state.simulated)
+
+
+def add_rows(item: pytest.Item, results: Sequence[Result]) -> None:
+    session = getattr(item.config, "_benchmarksession", None)
     try:
         if session is not None and not session.disabled and not session.skip:
-            session.benchmarks.extend(row for result in results if result.complete for row in _rows(result))
+            callspec = getattr(item, "callspec", None)
+            # --benchmark-group-by=param:NAME looks NAME up in every row, whichever test it is of.
+            params = dict.fromkeys(re.findall(r"param:([^,]+)", session.group_by)) | getattr(callspec, "params", {})
+            for result in results:
+                if result.complete:
+                    session.benchmarks.extend(_rows(result, getattr(callspec, "id", None), params or None))
     except Exception as error:
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # Under -W error, a warning would decide the test.
             warnings.warn(f"pytest-jetson cannot add rows to this pytest-benchmark: {error!r}", stacklevel=1)
 
 
-def _rows(result: Result) -> Iterator[object]:
+def _rows(result: Result, param: str | None, params: dict[str, object] | None) -> Iterator[object]:
     """A row's time is that of one token, so its OPS column is tok/s."""
     from pytest_benchmark.stats import Metadata
 
@@ -49,8 +62,8 @@ def _rows(result: Result) -> Iterator[object]:
                 name=fullname.partition("::")[2] or fullname,
                 fullname=fullname,
                 group=f"jetson {label}, one token",
-                param=None,
-                params=None,
+                param=param,
+                params=params,
                 extra_info={
                     "board": result.board,
                     "mode": result.mode,

@@ -5,6 +5,7 @@ import re
 import shlex
 import tempfile
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 
@@ -49,7 +50,7 @@ class RunConfig:
         return len(self.modes) > 1 or self.all_modes
 
 
-def read_choices(config: pytest.Config) -> RunConfig:
+def read_config(config: pytest.Config) -> RunConfig:
     option, here = config.option, config.invocation_params.dir
     _refuse_misuse(config)
     limits = _limits(config)
@@ -66,7 +67,7 @@ def read_choices(config: pytest.Config) -> RunConfig:
         engine = choose_engine("python" if option.jetson_engine is None else option.jetson_engine, here)
     with naming("--jetson-against"):
         against = None if option.jetson_against is None else choose_engine(option.jetson_against, here)
-    choices = RunConfig(
+    run_config = RunConfig(
         board=board,
         modes=modes,
         mode_given=option.jetson_mode is not None,
@@ -82,8 +83,8 @@ def read_choices(config: pytest.Config) -> RunConfig:
         html=path(option.jetson_html),
         limits=limits,
     )
-    _check_outputs(choices)
-    return choices
+    _check_outputs(run_config)
+    return run_config
 
 
 def _refuse_misuse(config: pytest.Config) -> None:
@@ -106,6 +107,14 @@ def _refuse_misuse(config: pytest.Config) -> None:
 
 
 def _limits(config: pytest.Config) -> dict[str, str]:
+    # pytest only warns of these, and a limit that is silently left at its default is a false green.
+    for key in sorted(config._get_unknown_ini_keys()):
+        if key.lower().startswith(("jetson_", "jetson-")):
+            keys = [f"jetson_{name}" for name in LIMITS]
+            raise JetsonError(
+                f"there is no ini key {key}. The nearest is {get_close_matches(key, keys, 1, 0)[0]}; only the limits "
+                "have keys, and other options go in addopts"
+            )
     ini = {}
     for name in LIMITS:
         try:
@@ -151,15 +160,15 @@ def _modes(board: Board, text: str) -> tuple[Mode, ...]:
     return board.chosen_modes(text)
 
 
-def _check_outputs(choices: RunConfig) -> None:
-    if choices.save or choices.update:
-        require_writable(choices.baselines.folder, "baselines")
-    for path, what in (choices.json, "the run record"), (choices.html, "the report"):
+def _check_outputs(config: RunConfig) -> None:
+    if config.save or config.update:
+        require_writable(config.baselines.folder, "baselines")
+    for path, what in (config.json, "the run record"), (config.html, "the report"):
         if path and path.is_dir():
             raise JetsonError(f"cannot write {what} to {path}: it is a folder")
         if path and not is_stream(path):
             require_writable(path.parent, what)
-    if choices.html:
+    if config.html:
         from pytest_jetson.report.html import require_templates
 
         require_templates()

@@ -11,19 +11,19 @@ from pytest_jetson.records.units import format_mhz
 from pytest_jetson.report import formatting
 
 
-def header(choices: RunConfig) -> Iterator[str]:
-    board = choices.board
+def header(config: RunConfig) -> Iterator[str]:
+    board = config.board
     parts = [
         f"{board.name} (simulated)" if board.identity.simulated else board.name,
         formatting.build(board.environment()),
     ]
-    if modes := choices.modes or [*filter(None, [board.current_mode()])]:
+    if modes := config.modes or [*filter(None, [board.current_mode()])]:
         parts.append(f"{'modes' if len(modes) > 1 else 'mode'} {', '.join(mode.name for mode in modes)}")
     yield ", ".join(filter(None, parts))
-    yield f"engine {described(choices.engine)}"
-    if choices.against:
-        yield f"against {described(choices.against)}"
-    if choices.all_modes and (left_out := [mode.name for mode in board.modes if mode not in choices.modes]):
+    yield f"engine {described(config.engine)}"
+    if config.against:
+        yield f"against {described(config.against)}"
+    if config.all_modes and (left_out := [mode.name for mode in board.modes if mode not in config.modes]):
         yield f"left out, as switching takes a reboot: {', '.join(left_out)}"
     yield from (f"warning: {warning}" for warning in board.warnings())
 

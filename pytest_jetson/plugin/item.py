@@ -1,144 +1,169 @@
-"""One test's results, and the verdict that they give it."""
+"""One test's measurements, and the results that they and its outcome add up to."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import NoReturn
 
 import pytest
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.gates.causes import changed_and_same
-from pytest_jetson.measure.keeper import Keeper
+from pytest_jetson.gates.reference import Absent, Reference, Stored, Superseded
+from pytest_jetson.gates.verdict import judge
+from pytest_jetson.measure.context import MeasureContext, now
 from pytest_jetson.measure.resources import ResourceCache
-from pytest_jetson.measure.subject import Bench, Subject
+from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.plugin import is_calling
 from pytest_jetson.plugin.config import RunConfig
-from pytest_jetson.records.findings import Finding, apply_waivers
-from pytest_jetson.records.results import Cell, Result
-from pytest_jetson.report.failure import explain
+from pytest_jetson.records.board import BoardState
+from pytest_jetson.records.findings import REGRESSION, Finding, Origin, apply_waivers
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.results import Cell, Measurement, Observation, Outcome, Result
+from pytest_jetson.store.policy import BaselinePolicy, Entry, judge_test
 
 
-class _Stopped(BaseException):
+class Stopped(BaseException):
     """Ends a test's body after a finding. As with pytest's own outcomes, `except Exception` does not catch it."""
 
 
 class ItemState:
+    """One attempt at one test. `earlier` has the results of the attempt before, if a plugin runs it again."""
+
     def __init__(
-        self, item: pytest.Item, bench: Bench, choices: RunConfig, shelf: ResourceCache, limits: dict[str, str]
+        self,
+        item: pytest.Item,
+        cell: Cell,
+        config: RunConfig,
+        resources: ResourceCache,
+        policy: BaselinePolicy,
+        earlier: Sequence[Result] = (),
     ) -> None:
-        self.bench, self.choices, self.shelf = bench, choices, shelf
-        self.keeper = Keeper(choices.baselines, choices.save, choices.update)
-        self.results: list[Result] = []
-        self.names: set[str] = set()
-        self.has_board = True  # False if the board was not as the test needs it, so that a later run may try again
-        self.contained_failure = ""
-        self._item = item
-        self._limits = limits
+        self.item, self.cell, self.config, self.resources, self.policy = item, cell, config, resources, policy
+        self.entries: list[Entry] = []
+        self.names: set[str] = set()  # of the measurements that were begun
+        self.inputs: set[str] = set()  # what --jetson-resume must find unchanged
+        self.has_board = False  # False if the board was not as the test needs it, so that a later run may try again
+        self.is_stopped = False
+        self._context: MeasureContext | None = None
+        self._earlier = [result for result in earlier if result.failed]
         self._waived: list[Finding] = []  # noted outside a measurement, and shown with each
-        self._stopped = False
+        self._errors: list[str] = []  # that we raised at the test, which may have swallowed them
 
-    def admit(self, findings: list[Finding], usable: bool) -> None:
+    @property
+    def context(self) -> MeasureContext:
+        assert self._context, "only a test that has entered the board gets our fixtures"
+        return self._context
+
+    def enter(self, context: MeasureContext, findings: list[Finding], usable: bool) -> None:
         """Note what was found on entering the board. The call hook raises it."""
-        waived = apply_waivers(findings, self.bench.limits.waive)
-        if usable and not any(finding.fails for finding in waived):
-            self._waived += waived
+        self._context = context
+        self.has_board = usable and not any(f.fails for f in apply_waivers(findings, context.limits.waive))
+        if self.has_board:
+            self._waived += findings
         else:
-            self.has_board, self._stopped = False, True
-            self.results.append(replace(self._blank(), findings=waived, complete=False))
+            self.is_stopped = True
+            self.entries.append(Entry(Observation(self._blank(), tuple(findings), complete=False), Absent()))
 
-    def refuse(self, finding: Finding, subject: Subject) -> None:
+    def refuse(self, finding: Finding, prepared: PreparedTarget) -> None:
         """A model that does not fit. Waiving that means trying it anyway, under the watchdog."""
-        (finding,) = apply_waivers([finding], self.bench.limits.waive)
-        if finding.waived:
+        context = self.context
+        if finding.is_among(context.limits.waive):
             self._waived.append(finding)
             return
-        result = replace(self._blank(), engine=subject.engine.kind, findings=(*self._waived, finding), complete=False)
-        if old := self.choices.baselines.any_of(self.bench.test, self.bench.state):
-            new = self.bench.blank("", result.engine)
-            changed, same = changed_and_same(
-                old, replace(new, environment=new.environment | subject.build()), [finding.code]
-            )
-            result = replace(result, changed=changed, same=same)
-        self.deliver(result)
+        old = self.policy.baselines.any_of(context.test, context.state)
+        self.deliver(Observation(prepared.blank(context, "", None), (finding,), complete=False), Stored(old))
 
-    def begin(self, name: str) -> list[Finding]:
-        """Claim a measurement's name. Gives the findings that it starts with."""
-        if not is_calling(self._item):
-            raise JetsonError("measure in the test itself, not in a fixture: only there can a finding fail the test")
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        """Around what a test calls, so that a measurement that never happened can be explained."""
+        try:
+            yield
+        except JetsonError as error:
+            self._errors.append(str(error))
+            raise
+
+    def begin(self, name: str) -> None:
+        """Claim a measurement's name."""
+        if not is_calling(self.item):
+            message = "measure in the test itself, not in a fixture: only there can a finding fail the test"
+            self.not_measured(message)
+            raise JetsonError(message)
         self.stop_if_refused()
         if not isinstance(name, str) or not name:
             raise JetsonError(f"name must be some text, got {name!r}")
         if name in self.names:
             raise JetsonError(f"this test already has a measurement called {name!r}. Give each its own name=")
         self.names.add(name)
-        return list(self._waived)
 
-    def deliver(self, result: Result) -> Result:
-        self.results.append(result := replace(result, limits=self._limits))
-        if not result.complete:
-            self._stopped = True
-            if is_calling(self._item):
+    def deliver(self, observation: Observation, reference: Reference) -> Result:
+        """The result as the test sees it. Its last word comes from `results`, once the test has ended."""
+        remarks = (*self.config.board.warnings(), *observation.remarks)
+        observation = replace(observation, findings=(*observation.findings, *self._waived), remarks=remarks)
+        self.entries.append(Entry(observation, reference))
+        if not observation.complete:
+            self.is_stopped = True
+            if is_calling(self.item):
                 self.stop_if_refused()
-        return result
+        return judge(observation, reference, self.context.limits)
 
     def stop_if_refused(self) -> None:
-        if self._stopped:
-            raise _Stopped
+        if self.is_stopped:
+            raise Stopped
 
-    def conclude(self, error: BaseException | None) -> None:
-        """Write the baselines that are due, and raise the test's outcome where it is not `error` as it stands."""
-        __tracebackhide__ = True
-        if self._waived and not self.results:
-            self.results.append(replace(self._blank(), findings=tuple(self._waived)))
-        own_failure = error is not None and not isinstance(error, _Stopped | pytest.skip.Exception)
-        if text := describe(error) if own_failure else self.contained_failure or self._unittest_failure():
-            self.results = with_error(self.results or [self._blank()], text)
-        self.results = self.keeper.settle(self.results)
-        if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
+    def check_baselines_were_used(self) -> None:
+        """For a test whose body ended well. One that lost a measurement on the way must not pass."""
+        measured = any(entry.observation.measurement.gated for entry in self.entries)
+        under_way = self.names - {entry.observation.measurement.name for entry in self.entries}
+        if not self._context or self.is_stopped or under_way or (measured and not self._errors):
             return
-        texts = [*self.failure_texts(), *(result.error for result in self.results if result.error != text)]
-        if isinstance(error, JetsonError):
-            _fail([*texts, str(error)])
-        if texts and own_failure:
-            _fail([*texts, f"The test also failed by itself:\n{self._traceback(error)}"])
-        if texts:
-            vars(self._item).pop("_excinfo", None)  # pytest would show a TestCase's own outcome in place of ours.
-            _fail([*texts, *filter(None, [text])])
-        if self._stopped and not own_failure:
-            waived = "; ".join(f"{f.code}: {f.message}" for f in self.results[-1].findings if f.waived)
-            raise pytest.skip.Exception(f"not measured, and waived: {waived}", _use_item_location=True)
+        baselines = self.policy.baselines.of_test(self.cell.test, self.context.state)
+        if unused := {path: name for path, name in baselines if name not in self.names}:
+            names = ", ".join(dict.fromkeys(unused.values()))
+            message = f"the test passed without measuring {names}, for which it has a baseline"
+            remedy = f"look for a swallowed exception. If this is intended, delete {', '.join(map(str, unused))}"
+            self.not_measured("\n".join([message, *(f"it caught: {error}" for error in self._errors[-1:])]), remedy)
 
-    def failure_texts(self) -> list[str]:
-        return [explain(result) for result in self.results if any(finding.fails for finding in result.findings)]
+    def check_all_were_delivered(self) -> None:
+        """For a test that has been torn down, and has not failed."""
+        delivered = {entry.observation.measurement.name for entry in self.entries}
+        if lost := sorted(self.names - delivered):
+            message = f"{', '.join(lost)} was begun, and had no result when the test ended"
+            remedy = "wait for it in the test, and do not swallow its errors"
+            self.not_measured("\n".join([message, *(f"it caught: {error}" for error in self._errors[-1:])]), remedy)
 
-    def _unittest_failure(self) -> str:
-        """A TestCase keeps its failures on the item instead of raising them."""
-        errors = [info.value for info in getattr(self._item, "_excinfo", None) or ()]
-        return next((describe(e) for e in errors if not isinstance(e, _Stopped | pytest.skip.Exception)), "")
+    def not_measured(self, message: str, remedy: str = "") -> None:
+        finding = Finding("not-measured", message, remedy)
+        self.entries.append(Entry(Observation(self._blank(), (finding,), complete=False), Absent()))
 
-    def _traceback(self, error: BaseException | None) -> str:
-        assert error is not None
-        return str(self._item._repr_failure_py(pytest.ExceptionInfo.from_exception(error), style="short"))
+    def results(self, outcome: Outcome) -> list[Result]:
+        limits = self._context.limits if self._context else Limits()
+        entries = list(self.entries)
+        if not entries and (self._waived or outcome != Outcome()):
+            entries.append(Entry(Observation(self._blank(), tuple(self._waived)), Absent()))
+        return judge_test([*entries, *self._earlier_attempt()], limits, outcome)
 
-    def _blank(self) -> Result:
-        return unmeasured(self.choices, Cell(self.bench.test, self.bench.state.mode))
+    def save_baselines(self, results: Sequence[Result]) -> None:
+        """Raises JetsonError if the disk refuses one."""
+        for (observation, reference), result in zip(self.entries, results, strict=False):
+            if isinstance(reference, Superseded) and result.baseline == reference.label:
+                self.policy.baselines.save(observation.measurement)
 
+    def _earlier_attempt(self) -> list[Entry]:
+        """Trying until it is green would let a regression through, so one stands. Bad conditions may pass."""
+        if not self._earlier:
+            return []
+        prefix = "in an earlier attempt, "
+        failing = [finding for result in self._earlier for finding in result.findings if finding.fails]
+        standing = tuple(
+            replace(finding, message=prefix + finding.message.removeprefix(prefix), origin=Origin.OBSERVED)
+            for finding in failing
+            if finding.kind == REGRESSION
+        )
+        reasons = dict.fromkeys([*(f.code for f in failing), *(r.error for r in self._earlier if r.error)])
+        remark = f"run again, after an attempt that failed: {', '.join(reasons)}"
+        return [Entry(Observation(self._blank(), standing, remarks=(remark,)), Absent())]
 
-def unmeasured(choices: RunConfig, cell: Cell) -> Result:
-    """The result of a test that never got to measure."""
-    board = choices.board
-    remarks = tuple(board.warnings())
-    return Result(cell.test, "", choices.engine.kind, board.name, cell.mode, board.identity.simulated, remarks=remarks)
-
-
-def with_error(results: list[Result], error: str) -> list[Result]:
-    """An earlier error stands."""
-    return [replace(result, error=result.error or error) for result in results]
-
-
-def describe(error: BaseException | None) -> str:
-    text = str(error).strip()[:2000]
-    return text if isinstance(error, JetsonError) else ": ".join(filter(None, (type(error).__name__, text)))
-
-
-def _fail(texts: list[str]) -> NoReturn:
-    raise pytest.fail.Exception("\n\n".join(texts), pytrace=False) from None
+    def _blank(self) -> Measurement:
+        """For a result that has no measurement."""
+        board = self.config.board
+        state = BoardState(board.module.name, self.cell.mode, board.is_jetson, board.identity.simulated, board.label)
+        return Measurement(self.cell.test, "", self.config.engine.kind, state, now())

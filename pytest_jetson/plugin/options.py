@@ -1,5 +1,7 @@
 """The option table."""
 
+from argparse import Namespace
+
 import pytest
 
 from pytest_jetson.records.limits import LIMITS
@@ -40,6 +42,14 @@ def add_options(parser: pytest.Parser) -> None:
     for name, limit in LIMITS.items():
         group.addoption(flag(name), metavar="VALUE", help=limit.help.replace("%", "%%"))
         parser.addini(f"jetson_{name}", limit.help)
+
+
+def runs_tests(option: Namespace) -> bool:
+    listings = (
+        *("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"),
+        *("help", "version", "markers", "cacheshow"),
+    )
+    return not any(getattr(option, name, None) for name in listings)
 
 
 def any_given(config: pytest.Config) -> bool:

@@ -2,7 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +17,39 @@ from pytest_jetson.records.units import counted
 from pytest_jetson.report.markdown import append_step_summary
 from pytest_jetson.report.merge import merge
 from pytest_jetson.report.terminal import Line, summary
-from pytest_jetson.store.runs import RunWriter
+from pytest_jetson.store.runs import read_run, write_run
 
 
-def write_reports(choices: RunConfig, ledger: RunRecorder) -> list[Line]:
+def write_files(config: RunConfig, recorder: RunRecorder) -> list[Line]:
+    """The report and the run record."""
     lines = []
-    if choices.html:
+    if config.html:
         from pytest_jetson.report.html import render_html
 
         try:
-            write_output(choices.html, render_html(merge([ledger.run])))
-            lines.append(Line(f"report: {choices.html}"))
+            write_output(config.html, render_html(merge([recorder.run])))
+            lines.append(Line(f"report: {config.html}"))
         except OSError as error:
-            ledger.problem(f"cannot write the report {choices.html}: {error.strerror}")
-    if (step_summary := os.environ.get("GITHUB_STEP_SUMMARY")) and (ledger.run.results or ledger.problems):
+            recorder.problem(f"cannot write the report {config.html}: {error.strerror}")
+    recorder.finish()
+    return [*lines, Line(f"run record: {config.json}")] if config.json else lines
+
+
+def write_step_summary(run: RunRecord, warn: Callable[[str], None]) -> None:
+    if (step_summary := os.environ.get("GITHUB_STEP_SUMMARY")) and (run.results or run.problems):
         try:
-            append_step_summary(Path(step_summary), merge([ledger.run]))
+            append_step_summary(Path(step_summary), merge([run]))
         except OSError as error:
-            lines.append(Line(f"cannot write the step summary {step_summary}: {error.strerror}", "yellow"))
-    ledger.write()
-    return [*lines, *[Line(f"run record: {choices.json}")] * bool(choices.json)]
+            warn(f"cannot write the step summary {step_summary}: {error.strerror}")
+
+
+def mark_as_stale(path: Path, cause: str) -> None:
+    """An earlier run's record must not pass for that of a run which wrote none. Its results stay."""
+    with suppress(JetsonError):
+        if path.is_file():
+            run = read_run(path)
+            problem = f"a later run wrote no record, so these results are old: {cause}"
+            write_run(path, replace(run, problems=tuple(dict.fromkeys((*run.problems, problem)))))
 
 
 def rescue(unwritten: Sequence[Result]) -> list[Line]:
@@ -43,7 +58,7 @@ def rescue(unwritten: Sequence[Result]) -> list[Line]:
         return []
     try:
         path = Path(tempfile.mkdtemp(prefix="pytest-jetson-")) / "unsaved.json"
-        RunWriter(path).write(RunRecord(tuple(unwritten)))
+        write_run(path, RunRecord(tuple(unwritten)))
     except (OSError, JetsonError) as error:
         return [Line(f"the unsaved measurements could not be kept elsewhere either: {error}", "red")]
     return [Line(f"the measurements are kept. Once there is room, run: pytest-jetson accept {path}", "yellow")]

@@ -16,6 +16,12 @@ class Load:
     compute_bytes: int | None = None
     graph_splits: int | None = None
     attention_on_cpu: bool = False
+    has_gpu_weights: bool = False
+
+    @property
+    def tells_layers(self) -> bool:
+        """Whether `gpu_layers` can be trusted. A CPU build counts no layers, but names only CPU buffers."""
+        return self.total_layers is not None or bool(self.weights_bytes and not self.has_gpu_weights)
 
     @property
     def buffers_bytes(self) -> int | None:
@@ -59,6 +65,12 @@ class Prediction:
 
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    short: tuple[Prediction, ...] = ()
+    long: tuple[Prediction, ...] = ()  # after a whole micro-batch, where a GPU is used
 
 
 @dataclass(frozen=True)

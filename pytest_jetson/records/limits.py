@@ -8,7 +8,7 @@ from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.units import MIB, parse_bytes, parse_fraction, parse_seconds
 
 
-class Rounds(NamedTuple):
+class RoundRange(NamedTuple):
     least: int
     most: int
 
@@ -27,11 +27,12 @@ class Limits(NamedTuple):
     min_headroom: int = 512 * MIB
     max_droop: float = 0.05
     min_ceiling_fraction: float | None = None
-    rounds: Rounds = Rounds(3, 10)
+    rounds: RoundRange = RoundRange(3, 10)
     waive: frozenset[str] = frozenset()
     stall_timeout: float = 300.0
     lock_timeout: float = 600.0
     cooldown_timeout: float = 300.0
+    typed: tuple[tuple[str, str], ...] = ()  # the limits that were set, by name, as a run record keeps them
 
     def overridden(self, values: Mapping[str, object], spelled: Callable[[str], str] = str) -> "Limits":
         """Apply typed-in values. `spelled` gives a limit's name as the user wrote it, for errors."""
@@ -41,7 +42,8 @@ class Limits(NamedTuple):
                 raise JetsonError(f"{spelled(name)}: no such limit. The limits are {', '.join(LIMITS)}")
             with naming(spelled(name)):
                 parsed[name] = LIMITS[name].parse(value)
-        return self._replace(**parsed)
+        typed = dict(self.typed) | {name: as_typed(value) for name, value in values.items()}
+        return self._replace(**parsed, typed=tuple(typed.items()))
 
 
 def as_typed(value: object) -> str:
@@ -51,19 +53,23 @@ def as_typed(value: object) -> str:
     return "off" if value is None else str(value)
 
 
-def _parse_rounds(value: object) -> Rounds:
+def _parse_rounds(value: object) -> RoundRange:
     match = re.fullmatch(r"\s*(\d{1,6})\s*(?:\.\.\s*(\d{1,6})\s*)?", str(value))
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
         raise JetsonError(f"expected a count such as 5 or a range such as 3..10, got {value!r}")
-    return Rounds(int(match[1]), int(match[2] or match[1]))
+    return RoundRange(int(match[1]), int(match[2] or match[1]))
 
 
 def _parse_codes(value: object) -> frozenset[str]:
-    from pytest_jetson.records.findings import KINDS
+    from pytest_jetson.records.findings import FINDINGS, NOTE
 
     codes = frozenset(as_typed(value).replace(",", " ").split())
-    if unknown := sorted(codes - KINDS.keys()):
-        raise JetsonError(f"no finding is called {', '.join(unknown)}. The codes are {', '.join(KINDS)}")
+    gaps = {f"unmonitored:{code}" for code, spec in FINDINGS.items() if spec.kind != NOTE}
+    if unknown := sorted(codes - FINDINGS.keys() - gaps):
+        raise JetsonError(
+            f"no finding is called {', '.join(unknown)}. The codes are {', '.join(FINDINGS)}. "
+            "One gate's gap is unmonitored:CODE, as in unmonitored:memory-grew"
+        )
     return codes
 
 

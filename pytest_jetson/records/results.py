@@ -5,9 +5,11 @@ from statistics import geometric_mean
 
 from pytest_jetson.records.board import BoardState, mode_key
 from pytest_jetson.records.evidence import Budget, Load, Prediction
-from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.findings import Finding, Origin
+from pytest_jetson.records.metrics import Metric
+from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.telemetry import Telemetry
+from pytest_jetson.records.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,29 @@ class Measurement:
     @property
     def rounds(self) -> int:
         return max(map(len, self.samples.values()), default=0)
+
+    @property
+    def gated(self) -> list[Metric]:
+        """The workload's gated metrics that have samples here."""
+        return [metric for metric in self.workload.gated if metric.name in self.samples] if self.workload else []
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One call of a fixture as it went, before it is judged."""
+
+    measurement: Measurement  # without a name if the test never got to measure
+    findings: tuple[Finding, ...] = ()  # those that only being there could show, such as a crash
+    complete: bool = True  # False if one of them ended the work early
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of the test itself, findings aside."""
+
+    error: str = ""
+    excused: str = ""  # xfail's reason, where pytest let a failure pass
 
 
 @dataclass(frozen=True)
@@ -91,6 +116,8 @@ class Result:
     complete: bool = True  # False if a finding ended the work early
     limits: dict[str, str] = field(default_factory=dict)  # those that were set, as typed
     measurement: Measurement | None = None
+    against: Measurement | None = None  # the old engine's side of a live A/B
+    excused: str | None = None  # xfail's reason, where pytest let a failure pass
 
     @property
     def prefill(self) -> Phase | None:
@@ -103,6 +130,15 @@ class Result:
     @property
     def failed(self) -> bool:
         return bool(self.error) or any(finding.fails for finding in self.findings)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.error, self.excused or "")
+
+    @property
+    def observed(self) -> tuple[Finding, ...]:
+        """The findings that judging the measurement again would not bring back."""
+        return tuple(finding for finding in self.findings if finding.origin is Origin.OBSERVED)
 
     @property
     def board_title(self) -> str:
@@ -140,12 +176,27 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Finished:
+    """A cell that --jetson-resume need not run again, as long as its inputs stay the same."""
+
+    test: str
+    mode: str
+    passed: bool = False
+    inputs: dict[str, str] = field(default_factory=dict)  # digests of its test file, limits, engines and models
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.test, self.mode)
+
+
+@dataclass(frozen=True)
 class RunRecord:
     results: tuple[Result, ...]
     started_at: str = ""
     board: str = ""
     simulated: bool = False
+    unit: str | None = None  # a digest that tells two boards of one module apart
     setup: dict[str, str] = field(default_factory=dict)  # what must be the same for the run to be resumed
-    finished: tuple[Cell, ...] = ()
+    finished: tuple[Finished, ...] = ()
     pending: tuple[Cell, ...] = ()  # selected, but not run when the record was written
     problems: tuple[str, ...] = ()  # what failed the run outside any test

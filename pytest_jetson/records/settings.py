@@ -64,28 +64,3 @@ def _cache_type(name: str, value: object) -> str:
         if str(value).lower() == text or (type(value) is int and value == number):
             return text
     raise JetsonError(f"{name} must be one of {', '.join(CACHE_TYPES)}, got {value!r}")
-
-
-@dataclass(frozen=True)
-class Workload:
-    method: str  # measure, request or soak
-    n_prompt: int = 0
-    n_gen: int = 0
-    n_depth: int = 0
-    repetitions: int = 1  # requests in a round, or repetitions of a soak
-    duration_s: float | None = None
-
-    @property
-    def default_name(self) -> str:
-        counts = {"pp": self.n_prompt, "tg": self.n_gen, "d": self.n_depth}
-        parts = [f"{label}{count}" for label, count in counts.items() if count]
-        return "-".join(parts if self.method == "measure" else [self.method, *parts])
-
-    @property
-    def decode_depth(self) -> int:
-        """Tokens in the cache when decoding starts."""
-        return self.n_prompt if self.method == "request" else self.n_depth
-
-    @property
-    def context_needed(self) -> int:
-        return max(self.n_depth + self.n_prompt, self.decode_depth + self.n_gen)

@@ -15,6 +15,10 @@ def verdict(result: Result) -> str:
         return ", ".join(codes) or "failed"
     if not result.complete:
         return "waived"
+    if result.excused:
+        return "xfail"
+    if result.measurement and not result.measurement.workload:
+        return "watched"
     return result.baseline if result.baseline in ("recorded", "updated") else "ok"
 
 

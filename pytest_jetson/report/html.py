@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.gates.speed import GATED
+from pytest_jetson.records.metrics import METRICS
 from pytest_jetson.records.results import Result, series_key
 from pytest_jetson.records.units import format_bytes, format_figure, format_percent
 from pytest_jetson.report import charts, formatting
@@ -32,7 +32,7 @@ def render_html(merged: Merged) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": format_figure, "size": format_bytes, "percent": format_percent}
-    environment.globals |= {"formatting": formatting, "context": context, "plot": charts, "GATED": GATED}
+    environment.globals |= {"formatting": formatting, "context": context, "plot": charts, "METRICS": METRICS}
     results = sorted(merged.results, key=lambda r: (r.board_title, r.test, r.name, mode_order(r.mode)))
     histories: dict[object, list[Result]] = {}
     for result in merged.history:

@@ -49,7 +49,7 @@ def _blocks(merged: Merged) -> Iterator[str]:
     yield headline(merged) + "."
     if any(result.simulated for result in merged.results):
         yield f"> {formatting.SIMULATED}"
-    yield from (f"- {_text(problem)}" for problem in merged.problems)
+    yield from (f"- {_text(problem)}" for problem in (*merged.problems, *merged.notes))
     if grid := fleet(merged):
         rows = ([board, *(f"{'❌ ' * s.failed}{s.text}" for s in squares)] for board, squares in grid.rows.items())
         yield _table(["board", *grid.modes], rows)

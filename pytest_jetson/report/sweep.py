@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
-from pytest_jetson.records.findings import SETTLED_BY_UPDATE
 from pytest_jetson.records.results import Result
 from pytest_jetson.report import formatting
 
-# These fail a test without casting doubt on its speed.
-_HARMLESS = {*SETTLED_BY_UPDATE, "below-floor", "headroom-low"}
 Size = tuple[int, int]  # prompt and generated tokens
 
 
@@ -124,7 +121,7 @@ def _series(board: str, model: str, results: Sequence[Result]) -> Series:
     points = {
         (_size(r), formatting.mode_title(r)): Point(r.metrics["decode_tok_s"], r.metrics.get("decode_tok_j"))
         for r in results
-        if r.complete and "decode_tok_s" in r.metrics and all(f.code in _HARMLESS for f in r.findings if f.fails)
+        if r.complete and "decode_tok_s" in r.metrics and not any(f.spoils_speed for f in r.findings)
     }
     modes = sorted({formatting.mode_title(result) for result in results}, key=mode_order)
     return Series(board, model, modes, sorted(set(map(_size, results))), points)

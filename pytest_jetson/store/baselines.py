@@ -20,7 +20,6 @@ from pytest_jetson.records.units import MIB
 from pytest_jetson.store import wire
 from pytest_jetson.store.codec import from_plain, parse_json, read_bytes, readable_json, to_plain
 
-FULL_ROUNDS = 5
 LARGEST_BASELINE_BYTES = 4 * MIB
 
 
@@ -68,12 +67,18 @@ class Baselines:
         path = self.path(like)
         return read_baseline(path) if os.path.lexists(path) else None
 
+    def of_test(self, test: str, board: BoardState) -> Iterator[tuple[Path, str]]:
+        """A test's files in one mode, each with its measurement's name."""
+        for path in sorted(self.mode_folder(board).glob(f"{_test_words(test)}.*.json")):
+            with suppress(JetsonError):
+                if (label := read_label(path))[0] == test:
+                    yield path, label[1]
+
     def any_of(self, test: str, board: BoardState) -> Measurement | None:
         """Some baseline of a test, to tell what has changed when it fails before it names a measurement."""
-        for path in self.files(board):
+        for path, _ in self.of_test(test, board):
             with suppress(JetsonError):
-                if path.name.startswith(_test_words(test)) and (baseline := read_baseline(path)).test == test:
-                    return baseline
+                return read_baseline(path)
         return None
 
     def save(self, measurement: Measurement) -> Path:

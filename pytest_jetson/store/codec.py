@@ -9,7 +9,10 @@ import msgspec
 
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.units import format_bytes
+from pytest_jetson.records.workload import Workload
+from pytest_jetson.store import wire
 from pytest_jetson.store.wire import FORMAT
+from pytest_jetson.workloads import WORKLOADS
 
 T = TypeVar("T")
 
@@ -35,9 +38,20 @@ def from_plain(fields: Any, wire_type: type, record_type: type[T]) -> T:
     if version > FORMAT:
         raise JetsonError(f"it is in format {version}, and this version reads up to {FORMAT}. Upgrade pytest-jetson")
     try:
-        return msgspec.convert(msgspec.convert(fields, wire_type), record_type, from_attributes=True)
+        return from_wire(msgspec.convert(fields, wire_type), record_type)
     except msgspec.ValidationError as error:
         raise JetsonError(f"it has a missing or mistyped field: {str(error)[-300:]}") from None
+
+
+def from_wire(struct: msgspec.Struct, record_type: type[T]) -> T:
+    return msgspec.convert(struct, record_type, from_attributes=True, dec_hook=_workload)
+
+
+def _workload(_: type, stored: wire.Workload) -> Workload:
+    """The one type that msgspec cannot build by itself, since `method` chooses the class."""
+    if not (kind := WORKLOADS.get(stored.method)):
+        raise JetsonError(f"it has a workload {stored.method!r} that this version does not know. Upgrade pytest-jetson")
+    return msgspec.convert(stored, kind, from_attributes=True)
 
 
 def readable_json(data: object) -> str:
@@ -63,6 +77,8 @@ def parse_json(data: bytes) -> Any:
 
     if not data or data.isspace():
         raise JetsonError("it is empty")
+    if not data[:4096].lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith((b"{", b"<<<<<<<")):
+        raise JetsonError("it is not valid JSON, or no JSON object: it does not start with {")
     # A record has one object or array in a hundred bytes or more. Each takes 64 bytes of memory, however empty.
     if (containers := data.count(b"{") + data.count(b"[")) > max(500_000, len(data) // 40):
         raise JetsonError(f"it has {containers:,} objects and arrays, more than a record of its size can have")

@@ -9,7 +9,7 @@ from msgspec import Meta, field
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.results import RunRecord
 from pytest_jetson.store import wire
-from pytest_jetson.store.codec import read_bytes
+from pytest_jetson.store.codec import from_wire, read_bytes
 from pytest_jetson.store.runs import LARGEST_RECORD_BYTES, read_run
 
 
@@ -27,6 +27,7 @@ class _Measurement(wire.Measurement, kw_only=True):
 
 class _Result(wire.Result, kw_only=True):
     measurement: _Measurement | None = None
+    against: _Measurement | None = None
 
 
 class _RunRecord(wire.RunRecord, kw_only=True):
@@ -40,6 +41,6 @@ def read_outline(path: Path) -> RunRecord:
         return read_run(path)
     try:
         outline = msgspec.json.decode(read_bytes(path, LARGEST_RECORD_BYTES), type=_RunRecord)
-        return msgspec.convert(outline, RunRecord, from_attributes=True)
+        return from_wire(outline, RunRecord)
     except (msgspec.DecodeError, ValueError, RecursionError, JetsonError):
         return read_run(path)  # It names the cause.

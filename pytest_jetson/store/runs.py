@@ -1,41 +1,127 @@
 """Run records on disk."""
 
 import json
+import os
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pytest_jetson.atomic import write_output
+from pytest_jetson.atomic import replacing, write_output
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.records.results import Result, RunRecord
+from pytest_jetson.records.results import Cell, Finished, Result, RunRecord
 from pytest_jetson.records.units import MIB
 from pytest_jetson.store import wire
 from pytest_jetson.store.codec import from_plain, parse_json, read_bytes, to_plain
 
 LARGEST_RECORD_BYTES = 128 * MIB
+UNFINISHED = "the run has not finished: it was killed, or is still going"
+_RESULTS, _END = b', "results": [', b"\n]}\n"
+_ROOM_A_CELL_BYTES = 512
 
 
 def read_run(path: Path) -> RunRecord:
     with naming(f"cannot read the run record {path}"):
-        return from_plain(parse_json(read_bytes(path, LARGEST_RECORD_BYTES)), wire.RunRecord, RunRecord)
+        return parse_run(read_bytes(path, LARGEST_RECORD_BYTES))
 
 
-class RunWriter:
-    """Writes a growing record again and again, encoding each result only once."""
+def parse_run(data: bytes) -> RunRecord:
+    try:
+        fields = parse_json(data)
+    except JetsonError:
+        # A power cut can tear the last result of a record that was growing. All before it are whole lines.
+        if UNFINISHED.encode() not in data[: max(data.find(_RESULTS), 0)] or b"\n" not in data:
+            raise
+        fields = parse_json(data[: data.rindex(b"\n")].removesuffix(b",") + _END)
+    return from_plain(fields, wire.RunRecord, RunRecord)
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lines: dict[int, tuple[Result, str]] = {}
 
-    def write(self, run: RunRecord) -> None:
-        self._lines = {
-            id(result): self._lines.get(id(result))
-            or (result, json.dumps(to_plain(result, wire.Result), allow_nan=False))
-            for result in run.results
-        }
-        head = {"format": wire.FORMAT, **to_plain(replace(run, results=()), wire.RunRecord)}
-        del head["results"]
-        results = ",\n".join(self._lines[id(result)][1] for result in run.results)
+def _encoded(record: object, wire_type: Any) -> bytes:
+    return json.dumps(to_plain(record, wire_type), allow_nan=False).encode()
+
+
+def _head(run: RunRecord) -> bytes:
+    """All but the three lists that grow or shrink, and without the closing brace."""
+    fields = to_plain(replace(run, results=(), finished=(), pending=()), wire.RunRecord)
+    kept = {key: value for key, value in fields.items() if key not in ("results", "finished", "pending")}
+    return json.dumps({"format": wire.FORMAT, **kept})[:-1].encode()
+
+
+def _lines(results: Sequence[Result]) -> bytes:
+    return b",".join(b"\n" + _encoded(result, wire.Result) for result in results)
+
+
+def write_run(path: Path, run: RunRecord) -> None:
+    lists = b', "finished": %b, "pending": %b' % (
+        _encoded(run.finished, list[wire.Finished]),
+        _encoded(run.pending, list[wire.Cell]),
+    )
+    try:
+        write_output(path, (_head(run) + lists + _RESULTS + _lines(run.results) + _END).decode())
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> JetsonError:
+    return JetsonError(f"cannot write the run record {path}: {error.strerror}")
+
+
+class GrowingRecord:
+    """The record of a run in progress, which is whole JSON after each test without being written whole again.
+
+    Boards run from SD cards. So results are added at the end, a finished cell goes into spaces that were left
+    for it, and a pending one is overwritten with spaces.
+    """
+
+    def __init__(self, path: Path, run: RunRecord) -> None:
+        self._path = path.resolve()
+        data = _head(replace(run, problems=(*run.problems, UNFINISHED))) + b', "finished": ['
+        finished = b",".join(_encoded(cell, wire.Finished) for cell in run.finished)
+        self._finished_at = len(data) + len(finished)
+        # The room doubles when it runs out, which keeps all writes together linear.
+        data += finished + b" " * max(len(finished), _ROOM_A_CELL_BYTES * (len(run.pending) + 8))
+        self._room_end = len(data)
+        parts = [data + b'], "pending": [']
+        self._pending: deque[tuple[Cell, int, int]] = deque()  # each with its place and its length
+        at = len(parts[0])
+        for number, cell in enumerate(run.pending, 1):
+            parts.append(_encoded(cell, wire.Cell) + (b"," if number < len(run.pending) else b""))
+            self._pending.append((cell, at, len(parts[-1])))
+            at += len(parts[-1])
+        data = b"".join([*parts, b"]", _RESULTS, _lines(run.results)])
+        self._end_at, self._has_results, self._has_finished = len(data), bool(run.results), bool(run.finished)
         try:
-            write_output(self.path, f'{json.dumps(head)[:-1]}, "results": [\n{results}\n]}}\n')
+            with replacing(self._path) as scratch:
+                scratch.write_bytes(data + _END)
+            self._inode = self._path.stat().st_ino
         except OSError as error:
-            raise JetsonError(f"cannot write the run record {self.path}: {error.strerror}") from None
+            raise _unwritable(path, error) from None
+
+    def add(self, planned: Cell | None, results: Sequence[Result], finished: Finished | None) -> bool:
+        """False if the file has to be written anew: it is out of room or gone, or tests ran out of order."""
+        entry = (b"," if self._has_finished else b"") + _encoded(finished, wire.Finished) if finished else b""
+        in_order = planned is None or (self._pending and self._pending[0][0] == planned)
+        if not in_order or self._finished_at + len(entry) > self._room_end:
+            return False
+        lines = (b"," if self._has_results and results else b"") + _lines(results)
+        try:
+            with self._path.open("r+b") as file:
+                if os.fstat(file.fileno()).st_ino != self._inode:
+                    return False
+                # The results are on the disk before anything says that their cell is done.
+                file.seek(self._end_at)
+                file.write(lines + _END)
+                file.flush()
+                os.fsync(file.fileno())
+                os.pwrite(file.fileno(), entry, self._finished_at)
+                if planned:
+                    _, at, length = self._pending.popleft()
+                    os.pwrite(file.fileno(), b" " * length, at)
+                os.fsync(file.fileno())
+        except OSError:
+            return False
+        self._end_at += len(lines)
+        self._finished_at += len(entry)
+        self._has_results, self._has_finished = self._has_results or bool(results), self._has_finished or bool(entry)
+        return True

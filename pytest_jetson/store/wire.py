@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, ValidationError, convert, field
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.findings import KINDS
+from pytest_jetson.records.findings import FINDINGS, Origin
+from pytest_jetson.store.migration import origin_of
 
 FORMAT = 1
 MOST_RESULTS = 50_000
@@ -64,7 +65,7 @@ class Settings(Struct, kw_only=True):
 
 
 class Workload(Struct, kw_only=True):
-    method: Literal["measure", "request", "soak"]
+    method: str
     n_prompt: Count = 0
     n_gen: Count = 0
     n_depth: Count = 0
@@ -82,6 +83,7 @@ class Load(Struct, kw_only=True):
     compute_bytes: Count | None = None
     graph_splits: Count | None = None
     attention_on_cpu: bool = False
+    has_gpu_weights: bool = False
 
 
 class Budget(Struct, kw_only=True):
@@ -177,10 +179,13 @@ class Finding(Struct, kw_only=True):
     message: str
     remedy: str = ""
     waived: bool
+    origin: Origin | None = None
+    gate: str | None = None
 
     def __post_init__(self) -> None:
-        if self.code not in KINDS:
+        if self.code not in FINDINGS:
             raise JetsonError(f"it has a finding {self.code!r} that this version does not know. Upgrade pytest-jetson")
+        self.origin = self.origin or origin_of(self.code, self.message)
 
 
 class Comparison(Struct, kw_only=True):
@@ -217,6 +222,8 @@ class Result(Struct, kw_only=True):
     complete: bool = True
     limits: dict[str, str] = {}
     measurement: Measurement | None = None
+    against: Measurement | None = None
+    excused: str | None = None
 
 
 class Cell(Struct, kw_only=True):
@@ -224,12 +231,18 @@ class Cell(Struct, kw_only=True):
     mode: str
 
 
+class Finished(Cell, kw_only=True):
+    passed: bool = False
+    inputs: dict[str, str] = {}
+
+
 class RunRecord(Struct, kw_only=True):
     started_at: str = ""
     board: str = ""
     simulated: bool = False
+    unit: str | None = None
     setup: dict[str, str] = {}
-    finished: tuple[Cell, ...] = ()
+    finished: tuple[Finished, ...] = ()
     pending: tuple[Cell, ...] = ()
     problems: tuple[str, ...] = ()
     results: Annotated[tuple[Result, ...], Meta(max_length=MOST_RESULTS)]

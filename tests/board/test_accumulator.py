@@ -3,10 +3,9 @@ import tracemalloc
 import pytest
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
-from pytest_jetson.gates.throttling import throttling_findings
-from pytest_jetson.measure.sampling import _SoakLog
-from pytest_jetson.records.telemetry import Sample
-from tests.support.made_up import BOARD
+from pytest_jetson.records.telemetry import Sample, Telemetry
+from pytest_jetson.workloads.soak import SoakLog
+from tests.support.made_up import BOARD, measurement, result
 
 
 @pytest.mark.parametrize(
@@ -26,14 +25,15 @@ def test_only_clocks_under_sustained_load_count(stretches, baseline_mhz, throttl
     readings = [(load, mhz) for load, mhz, seconds in stretches for _ in range(seconds)]
     for second, (load, mhz) in enumerate(readings):
         tally.add(Sample(second, gpu_load=load, gpu_hz=mhz * 10**6, temp_c=60))
-    findings = throttling_findings(tally.summary(), 99, BOARD, baseline_mhz and baseline_mhz * 10**6)
-    assert [finding.code for finding in findings] == ["throttled"] * throttled
+    baseline = measurement(telemetry=Telemetry(held_gpu_hz=baseline_mhz and baseline_mhz * 10**6))
+    findings = result(baseline, decode=(15, 15.01, 14.99), telemetry=tally.summary()).findings
+    assert ("throttled" in {finding.code for finding in findings}) == throttled
 
 
 def test_a_soaks_memory_does_not_grow_with_its_length():
     def held_bytes(count):
         tracemalloc.start()
-        tally, log = TelemetryAccumulator(BOARD), _SoakLog()
+        tally, log = TelemetryAccumulator(BOARD), SoakLog()
         for second in range(count):
             tally.add(Sample(second / 4, gpu_load=0.99, gpu_hz=917_000_000 + second, temp_c=60.0))
             log.add(20 + second % 7)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.findings import Finding, Origin
 from pytest_jetson.records.results import Cell
 from pytest_jetson.records.telemetry import Telemetry
 from tests.support.made_up import record, result
@@ -78,10 +78,10 @@ def test_an_interrupted_or_unmeasured_run_is_never_fine(cli, tmp_path):
         assert cli("compare", old, record(new, blank)).status == status
 
 
-def test_a_test_that_new_did_not_select_is_named(cli, tmp_path):
+def test_a_test_that_new_lacks_is_named_and_cannot_be_called_fine(cli, tmp_path):
     old = record(tmp_path / "old.json", result(), result(test="test_left_out"))
     said = cli("compare", old, record(tmp_path / "new.json", result()))
-    assert said.status == 0 and "1 result of OLD had no counterpart in NEW: test_left_out" in said.out
+    assert said.status == 125 and "test_left_out pp512-tg128\nnot-measured: OLD has this" in said.out
 
 
 def test_a_record_with_only_the_fixed_keys(cli, tmp_path):
@@ -122,7 +122,10 @@ def test_git_bisect_finds_the_commit_that_slowed_decode(tmp_path):
     ],
 )
 def test_accept_refuses_a_bad_test_and_takes_the_rest(cli, tmp_path, bad):
-    fine = result(test="test_fine", found=[Finding("baseline-mismatch", ""), Finding("throttled", "", waived=True)])
+    fine = result(
+        test="test_fine",
+        found=[Finding("baseline-mismatch", "", origin=Origin.REFERENCE), Finding("throttled", "", waived=True)],
+    )
     said = cli("accept", record(tmp_path / "run.json", bad, result(name="sibling"), fine), f"--baselines={tmp_path}/b")
     assert said.status == 1 and "refused test_llm.py::test_it" in said.out
     assert [path.name.split(".")[0] for path in tmp_path.glob("b/*/*/*")] == ["test_fine"]

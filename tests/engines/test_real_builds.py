@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from pytest_jetson.engines.choose import choose_engine
-from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.engines.llama_cpp.job import Job
+from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.gates.output import MOST_DISTANCE, distance
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.workloads.phases import Phases
 from tests.support.lab import LOAD, MEASURE, wait_for
 
 COMMITS = {"b6191": "b3be333", "b7700": "33a3737", "b9222": "3c585b3"}
@@ -26,9 +28,10 @@ def spec(tools):
 
 
 def fingerprints(path, engine, **settings):
-    job = Job(path, 2048, Settings(256, 0, **settings), 1, Workload("measure", 256, 8))
-    with closing(choose_engine(engine, Path()).start(job, Supervision(120))) as session:
-        return [session.fingerprint(tokens) for tokens in (job.fingerprint_tokens(), job.long_fingerprint_tokens())]
+    spec = ModelSpec(path, 2048, Settings(256, 0, **settings), 1)
+    job = Job.of(spec, Phases(256, 8))
+    with closing(choose_engine(engine, Path()).prepare(spec).start(job.workload, Supervision(120))) as session:
+        return [session.predict(tokens) for tokens in (job.fingerprint_tokens(), job.long_fingerprint_tokens())]
 
 
 def agree(ours, theirs):

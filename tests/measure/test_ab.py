@@ -19,7 +19,7 @@ def turns(lab):
 def test_equal_engines_take_turns_and_need_no_baseline(lab):
     ran = against(lab).green().says("took short turns")
     assert ran.results[0]["baseline"] == "live" and lab.baselines == []
-    assert len(turns(lab)) > 8 and lab.loads == 2 + 3 * 2
+    assert len(turns(lab)) > 8 and lab.loads == 3 * (2 + 2)  # Each pair runs alone too, for its energy.
 
 
 def test_a_slower_engine_is_red_and_a_faster_one_noted(lab):
@@ -36,7 +36,7 @@ def test_drift_that_both_share_cancels(lab):
 def test_a_stall_every_few_tokens_is_not_lost_between_turns(lab):
     lab.test(f"{LOAD}.measure(0, 128)")
     lab.steer(stall_s=0.03)
-    against(lab).red("decode-slower")
+    against(lab).red("decode-slower", "energy-higher")
 
 
 def test_engines_that_do_not_fit_together_alternate_whole_rounds(lab):
@@ -74,8 +74,10 @@ def test_any_other_crash_in_a_pair_stays_one(lab):
     against(lab).red("engine-crashed")
 
 
-def test_memory_is_judged_on_solo_rounds_only(lab):
-    lab.steer(at_decode="state.decodes > 2 and sim.set_memory(300, swap_used_mib=900)")
+def test_memory_is_judged_on_solo_rounds_only(lab, monkeypatch):
+    close = Child.close  # An engine that ends gives its memory back.
+    monkeypatch.setattr(Child, "close", lambda child: (close(child), lab.sim.set_memory(6100)))
+    lab.steer(at_decode=f"if {IN_COMPANY}: sim.set_memory(300, swap_used_mib=900)")
     assert against(lab).green().metrics["headroom_mib"] > 6000
 
 
@@ -103,11 +105,11 @@ def test_requests(lab):
 
 
 def test_later_pairs_spend_nothing_on_a_phase_that_is_decided(lab):
-    lab.steer(paces=[1, 0.9, 1.1], at_prefill="open('prefills', 'a').write('.')")
+    lab.steer(paces=[1, 1, 0.9, 0.9, 1.1, 1.1, 1.08, 0.92])
     ran = lab.run(f"--jetson-against={lab.steer('old')}", "--jetson-rounds=3..5", "--jetson-prefill-tolerance=50%")
     samples = ran.red("inconclusive").says("decode after 5 rounds").results[0]["measurement"]["samples"]
     assert (len(samples["prefill_tok_s"]), len(samples["decode_tok_s"])) == (3, 5)
-    assert len((lab.path / "prefills").read_text()) == 2 + 3  # The solo round's two, and each pair's warm-up.
+    assert lab.loads == 3 * (2 + 2) + 2 * 2  # Energy is decided too, so the last two pairs do not run alone.
 
 
 @pytest.mark.parametrize(
@@ -119,4 +121,4 @@ def test_only_turns_on_a_cpu_ask_for_huge_pages(lab, monkeypatch, layers, in_tur
     plan = {"at_load": "print(os.environ['GLIBC_TUNABLES'], file=open('seen', 'a'))", "log": ON_GPU * bool(layers)}
     lab.steer(**plan)
     against(lab, **plan).green()
-    assert (lab.path / "seen").read_text().split() == [own] * 2 + [in_turns] * 6
+    assert (lab.path / "seen").read_text().split() == ([own] * 2 + [in_turns] * 2) * 3

@@ -14,6 +14,7 @@ LAG_S = 0.6
 @pytest.fixture
 def powered(lab, monkeypatch):
     read = Power.rails_w
+    lab.scale_sensor_times(1)
     lab.sim.write("steps", "0 5")
 
     def lagging(power):
@@ -25,7 +26,9 @@ def powered(lab, monkeypatch):
 
     lab.sim.set_power({"VDD_IN": 5, "VDD_CPU_GPU_CV": 2.5})
     monkeypatch.setattr(Power, "rails_w", lagging)
-    return lambda prefill_w, decode_w: lab.steer(at_prefill=STEP.format(prefill_w), at_decode=STEP.format(decode_w))
+    return lambda prefill_w, decode_w: lab.steer(
+        steady_energy=False, at_prefill=STEP.format(prefill_w), at_decode=STEP.format(decode_w)
+    )
 
 
 def test_energy_is_within_3_percent_of_the_truth_although_the_sensor_lags(lab, powered):
@@ -49,6 +52,7 @@ def test_energy_is_within_3_percent_of_the_truth_although_the_sensor_lags(lab, p
 
 def test_more_power_at_the_same_speed_is_energy_higher(lab):
     lab.test(f"{LOAD}.measure(0, 16)")
+    lab.steer(steady_energy=False)
     lab.sim.set_power({"VDD_IN": 10})
     lab.save().green()
     lab.sim.set_power({"VDD_IN": 10.8})
@@ -56,7 +60,8 @@ def test_more_power_at_the_same_speed_is_energy_higher(lab):
     lab.sim.set_power({"VDD_IN": 12})
     lab.gate().red("energy-higher")
     lab.sim.path("/sys/class/hwmon/hwmon1/name").unlink()
-    lab.gate().red("unmonitored")
+    lab.gate().red("unmonitored").says("unmonitored:energy-higher")
+    lab.gate("--jetson-update").green()
 
 
 def test_a_phase_too_short_to_resolve_gives_no_figure():

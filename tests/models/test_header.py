@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_jetson.engines.choose import choose_engine
-from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.models.header import parse_header
 from pytest_jetson.models.layout import read_layout
 from pytest_jetson.models.memory import bytes_per_token, estimate_budget
 from pytest_jetson.models.sources import open_model, outline_model
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.workloads.phases import Phases
 from tests.support.seeded import seeded
 
 
@@ -71,8 +72,8 @@ def test_a_split_model_is_one_model_to_us_and_to_llama_cpp(tiny, tmp_path):
         step()
     model = open_model("m-00002-of-00003.gguf", tmp_path)
     assert (model.header.weights_bytes, model.name) == (tiny.header.weights_bytes, "m-00001-of-00003.gguf")
-    job = Job(model.path, 2048, Settings(256, 0), 1, Workload("measure", 0, 2))
-    with closing(choose_engine("python", tmp_path).start(job, Supervision(120))) as session:
+    target = choose_engine("python", tmp_path).prepare(ModelSpec(model.path, 2048, Settings(256, 0), 1))
+    with closing(target.start(Phases(0, 2), Supervision(120))) as session:
         assert session.decode().finite
     (tmp_path / "m-00003-of-00003.gguf").unlink()
     with pytest.raises(JetsonError, match=r"m-00003-of-00003\.gguf: there is no such file"):

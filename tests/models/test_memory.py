@@ -6,15 +6,16 @@ from pathlib import Path
 import pytest
 
 from pytest_jetson.engines.choose import choose_engine
-from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.measure.preflight import Fit, Room
 from pytest_jetson.models import synthetic
 from pytest_jetson.models.header import Header, Tensor
 from pytest_jetson.models.layout import read_layout
 from pytest_jetson.models.memory import bytes_per_token, kv_bytes
 from pytest_jetson.models.sources import open_model
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import MIB
+from pytest_jetson.workloads.phases import Phases
 
 
 def test_cache_sizes_match_real_logs(captures):
@@ -51,11 +52,11 @@ def test_the_budget_is_within_a_tenth_of_a_real_load(tmp_path, shape):
         (8192, "f16", False),
     ):
         settings = Settings(n_ctx, 0, type_k=cache, type_v=cache, flash_attn=flash_attn, use_mmap=False)
-        job = Job(model.path, shape.vocabulary, settings, 1, Workload("measure"))
-        with closing(engine.start(job, Supervision(120))) as session:
+        target = engine.prepare(ModelSpec(model.path, shape.vocabulary, settings, 1))
+        with closing(target.start(Phases(0, 1), Supervision(120))) as session:
             logged = session.load.buffers_bytes
         fit = Fit.from_header(model, settings, Room(0, 0))
-        dry = fit.corrected(engine.dry_run(job, Supervision(120))).budget
+        dry = fit.corrected(target.dry_run(Supervision(120))).budget
         assert dry.source == "dry run" and dry.total_bytes - dry.runtime_bytes == pytest.approx(logged, rel=0.02)
         assert fit.budget.total_bytes - dry.runtime_bytes == pytest.approx(logged, rel=0.1), settings
 

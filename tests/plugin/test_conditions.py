@@ -19,6 +19,7 @@ from tests.support.lab import LOAD, MEASURE, is_alive
     ],
 )
 def test_a_fault_during_decode(lab, fault, code, near_miss):
+    lab.sim.hide_pool()
     lab.steer(at_decode=near_miss)
     lab.save().green()
     lab.steer(at_decode=fault)
@@ -79,6 +80,8 @@ def test_another_programs_gpu_load(lab):
 
 
 def test_no_temperature_is_unmonitored_unless_tegrastats_has_one(lab):
+    lab.scale_sensor_times(1)
+    lab.test(f"{LOAD}.soak(repetitions=10, n_gen=4)")
     for zone in lab.sim.path("/sys/class/thermal").glob("thermal_zone*/temp"):
         zone.unlink()
     lab.save().red("unmonitored")

@@ -96,7 +96,9 @@ def test_an_interpreter_without_the_bindings(lab):
     bare = lab.path / "bare"
     bare.write_text(f'#!/bin/sh\nexec {os.path.realpath("/proc/self/exe")} -S "$@"\n')
     bare.chmod(0o755)
-    lab.save(f"--jetson-engine=python:{bare}").red("load-failed").says("install llama-cpp-python")
+    lab.save(f"--jetson-engine=python:{bare}").red("load-failed").says(
+        "no bindings", "install them for that interpreter"
+    )
 
 
 def test_ggml_variables_and_a_half_done_upgrade_are_shown(lab, monkeypatch):

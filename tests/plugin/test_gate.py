@@ -20,7 +20,7 @@ def test_record_then_gate(lab):
     assert list(first.values()) == ["test_llm.py::test_it", "pp32-tg16", "python", "orin-nano-super", "25W", True]
     properties = {p.get("name"): p.get("value") for p in ran.junit.iter("property")}
     assert (properties["jetson.mode"], float(properties["jetson.decode_tok_s"])) == ("25W", 100)
-    assert "decode_w" not in ran.metrics  # This board has no rails.
+    assert ran.metrics["decode_mj_per_token"] == 100 and len(ran.results[0]["comparisons"]) == 4
 
 
 @pytest.mark.parametrize(("mode", "gb_s"), [("25w", "102.4"), ("15 W", "68.3")])
@@ -49,7 +49,7 @@ def test_an_engine_that_is_really_slower_is_red(lab):
     lab.steer(real_time=True, decode=100)
     lab.run("--jetson-save").green()
     lab.steer(real_time=True, decode=5)
-    lab.run().red("decode-slower")
+    assert "decode-slower" in lab.run().failures
 
 
 def test_slower_prefill(lab):

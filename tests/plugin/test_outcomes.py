@@ -76,7 +76,8 @@ def test_a_full_disk_keeps_the_old_baseline_and_the_new_measurement(lab, cli, mo
     with monkeypatch.context() as patch:
         patch.setattr(atomic, "_flush", full)
         patch.setattr("tempfile.tempdir", str(lab.path))
-        ran = lab.save("--jetson-update").red().says("No space left on device")
+        ran = lab.save("--jetson-update").says("No space left on device")
+    assert ran.status == 1 and "No space left" in ran.results[0]["error"]
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == before
     assert cli("accept", Path(re.search(r"pytest-jetson accept (\S+)", ran.out)[1])).status == 0
     lab.gate().green()

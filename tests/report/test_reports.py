@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.results import Cell, RunRecord
+from pytest_jetson.records.results import Cell, Finished, RunRecord
 from pytest_jetson.report.markdown import append_step_summary
 from pytest_jetson.report.merge import merge
 from tests.support.lab import LOAD
@@ -113,5 +113,5 @@ def test_a_report_never_overwrites_a_record(cli, tmp_path):
 
 def test_no_evidence_is_not_a_pass():
     red = result(found=[Finding("droop", "")])
-    skipped = RunRecord((), "2", red.board, True, finished=(Cell(red.test, red.mode),))
+    skipped = RunRecord((), "2", red.board, True, finished=(Finished(red.test, red.mode),))
     assert merge([skipped]).failed and merge([RunRecord((red,), "1"), skipped]).results == (red,)

@@ -4,13 +4,14 @@ from dataclasses import replace
 import pytest
 
 from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
 from pytest_jetson.report.sweep import sweep_series
+from pytest_jetson.workloads.phases import Phases
 from tests.support.made_up import measurement, result
 
 
 def cell(model, prompt, gen, mode, tok_s, tok_j):
-    made = result(mode=mode, model=replace(measurement().model, name=model), workload=Workload("measure", prompt, gen))
+    made = result(mode=mode, model=replace(measurement().model, name=model), workload=Phases(prompt, gen))
     return replace(made, metrics={"decode_tok_s": float(tok_s), "decode_tok_j": float(tok_j)} if tok_s else {})
 
 

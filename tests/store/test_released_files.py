@@ -12,7 +12,8 @@ import pytest
 from pytest_jetson.records.results import RunRecord
 from pytest_jetson.store import wire
 from pytest_jetson.store.baselines import Baselines, read_baseline
-from pytest_jetson.store.runs import RunWriter, read_run
+from pytest_jetson.store.runs import read_run, write_run
+from pytest_jetson.workloads import WORKLOADS
 
 RELEASED = Path(__file__).with_name("format-1")
 RECORDS = [RELEASED / "run.json", *sorted(RELEASED.glob("records/*.json"))]
@@ -36,7 +37,7 @@ def assert_whole(written, released):
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
 def test_a_record_is_written_again_whole(tmp_path, path):
-    RunWriter(tmp_path / "again.json").write(read_run(path))
+    write_run(tmp_path / "again.json", read_run(path))
     assert_whole(tmp_path / "again.json", path)
 
 
@@ -71,3 +72,5 @@ def test_every_field_of_a_record_has_a_key():
                 check(nested, members(keys[name])[0])
 
     check(RunRecord, wire.RunRecord)
+    for kind in WORKLOADS.values():
+        assert {field.name for field in dataclasses.fields(kind)} <= set(wire.Workload.__struct_fields__)

@@ -21,11 +21,15 @@ import scipy.special  # noqa: F401
 
 import pytest_jetson.plugin.handles
 import pytest_jetson.plugin.hooks  # noqa: F401
+from pytest_jetson.measure import energy, sampler
 from pytest_jetson.sim.tree import create_board
 
 LOAD = 'load_gguf("synthetic:tiny", n_ctx=256, n_threads=1)'
 MEASURE = f"{LOAD}.measure(n_prompt=32, n_gen=16)"
 ON_GPU = "offloaded 3/3 layers to GPU\nCUDA0 model buffer size = 1.00 MiB\nCUDA0 KV buffer size = 99.00 MiB"
+# A power sensor needs two seconds of each phase. These have no lag, so the same steps can take a fortieth of that.
+_SENSOR_TIMES = [(energy, "SETTLE_S"), (energy, "SHORTEST_PHASE_S"), (sampler, "PERIOD_S")]
+_REAL_TIMES = [getattr(*constant) for constant in _SENSOR_TIMES]
 _PLAN = {
     "decode": 100,
     "prefill": 1000,
@@ -38,6 +42,8 @@ _PLAN = {
     "token_shift": 0,
     "shift_from_batch": 1,
     "nan": False,
+    "steady_energy": True,
+    "reword": {},
     "at_load": "",
     "at_prefill": "",
     "at_decode": "",
@@ -98,15 +104,20 @@ class Lab:
         monkeypatch.setenv("PYTEST_PLUGINS", "pytest_benchmark.plugin,pytest_jetson.plugin")
         monkeypatch.setenv("COLUMNS", "200")
         pytester.makeini("[pytest]\ntestpaths = test_*.py")
+        self.scale_sensor_times(1 / 40)
         self.board("orin-nano-super")
         self.steer()
         self.test(MEASURE)
 
-    def board(self, name, rails=False, **options):
+    def board(self, name, rails=True, **options):
         self.sim = create_board(self.path / f".board-{time.monotonic_ns()}", name, rails=rails, **options)
         self._monkeypatch.setenv("PYTEST_JETSON_ROOT", str(self.sim.root))
         self._monkeypatch.setenv("PATH", str(self.sim.bin), prepend=os.pathsep)
         return self.sim
+
+    def scale_sensor_times(self, factor):
+        for constant, seconds in zip(_SENSOR_TIMES, _REAL_TIMES, strict=True):
+            self._monkeypatch.setattr(*constant, seconds * factor)
 
     def as_user(self):
         self._monkeypatch.setattr(os, "geteuid", lambda: 54321)

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from pytest_jetson.gates.reference import Absent, stored_if_alike
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.limits import Limits
-from pytest_jetson.records.results import Measurement, ModelInfo, RunRecord
-from pytest_jetson.records.settings import Settings, Workload
-from pytest_jetson.store.runs import RunWriter
+from pytest_jetson.records.results import Measurement, ModelInfo, Observation, RunRecord
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.store.runs import write_run
+from pytest_jetson.workloads.phases import Phases
 
 BOARD = BoardState("orin-nano-super", "25W", is_jetson=True, simulated=True, bandwidth_gb_s=102.368, trip_c=99)
 
@@ -21,7 +23,7 @@ def measurement(decode=(20.0, 20.02, 19.98, 20.01, 19.99), mode="25W", label=Non
         measured_at="2026-01-01T00:00:00.000+00:00",
         model=ModelInfo("model.gguf", "0" * 64, 2_020_000_000, 3_200_000_000),
         settings=Settings(n_ctx=4096, n_gpu_layers=0),
-        workload=Workload("measure", 512, 128),
+        workload=Phases(512, 128),
         samples={"decode_tok_s": tuple(decode)},
         environment={"L4T": "36.4.4", "llama.cpp": "aaaaaaa", "n_ctx": "4096"},
     )
@@ -29,11 +31,10 @@ def measurement(decode=(20.0, 20.02, 19.98, 20.01, 19.99), mode="25W", label=Non
 
 
 def result(old=None, found=(), **fields):
-    return judge(measurement(**fields), old, Limits(), found=found)
+    new = measurement(**fields)
+    return judge(Observation(new, tuple(found)), stored_if_alike(old, new) if old else Absent(), Limits())
 
 
 def record(path, *results, **fields):
-    RunWriter(path).write(
-        RunRecord(results, **{"board": results[0].board if results else "", "simulated": True} | fields)
-    )
+    write_run(path, RunRecord(results, **{"board": results[0].board if results else "", "simulated": True} | fields))
     return path

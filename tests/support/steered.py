@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,13 +21,20 @@ plan = json.loads(plan_file.read_text())
 spec = importlib.util.spec_from_file_location("worker", sys.argv[2])
 worker = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(worker)
-state = SimpleNamespace(clock_s=0.0, pace=1.0, decodes=0, tokens=0)
+state = SimpleNamespace(clock_s=0.0, pace=1.0, decodes=0, tokens=0, watts=None)
 names = {"sim": Sim(Path(plan["root"])), "os": os, "time": time, "state": state, "llama_cpp": llama_cpp}
 
 
 def note(event):
     with (plan_file.parent / "events").open("a") as file:
         print(plan_file.stem, event, os.getpid(), file=file)
+
+
+def draw_power(speed):
+    """In step with the speed, so that a test of speed is not one of energy too."""
+    if plan["steady_energy"] and state.watts != (watts := 10 * speed / state.pace):
+        state.watts = watts
+        names["sim"].set_power({"VDD_IN": watts})
 
 
 def costing(function, cost_s):
@@ -56,19 +64,34 @@ class Steered(worker.Worker):
         state.pace = plan["paces"][loads % len(plan["paces"])]
         note("load")
         exec(plan["at_load"], names)
-        answer = super().load(**arguments)
-        print(plan["log"], flush=True)
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            stderr = os.dup(2)
+            os.dup2(log.fileno() if plan["reword"] else stderr, 2)
+            answer = super().load(**arguments)
+            os.dup2(stderr, 2)
+            log.seek(0)
+            text = log.read() + plan["log"]
+        for old, new in plan["reword"].items():
+            text = text.replace(old, new)
+        print(text, flush=True)
         return answer
 
     def prefill(self, **arguments):
         exec(plan["at_prefill"], names)
+        draw_power(plan["prefill"] / 1000)
         return super().prefill(**arguments)
+
+    def request(self, **arguments):
+        n_prompt, n_gen = arguments["n_prompt"], arguments["n_gen"]
+        draw_power(1 / (n_prompt / plan["prefill"] + (n_gen - 1) / plan["decode"] + n_gen * plan["sampling_s"]))
+        return super().request(**arguments)
 
     def decode(self, **arguments):
         if state.decodes:  # The first is the warm-up.
             note("decode")
             exec(plan["at_decode"], names)
         state.decodes += 1
+        draw_power(plan["decode"] / 100)
         return super().decode(**arguments)
 
     def _feed(self, tokens):

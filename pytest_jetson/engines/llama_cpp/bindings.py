@@ -10,72 +10,84 @@ from typing import Any
 from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Failed, Line
 from pytest_jetson.engines.devices import Devices, read_devices
 from pytest_jetson.engines.llama_cpp import worker
+from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job, settings_in_effect
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load
-from pytest_jetson.engines.protocol import (
-    FINGERPRINT_POSITIONS,
-    FINGERPRINT_TOP,
-    SAMPLING,
-    Job,
-    Supervision,
-    settings_in_effect,
-)
-from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+from pytest_jetson.engines.protocol import SAMPLING, ModelSpec, Supervision
+from pytest_jetson.records.evidence import Fingerprints, Load, Prediction, Request, Timing
 from pytest_jetson.records.settings import CACHE_TYPES
+from pytest_jetson.records.workload import Workload
 
 
 class Bindings:
     kind = "python"
-    takes_turns = True
-    interactive = True
 
     def __init__(self, interpreter: str) -> None:
-        self._interpreter = interpreter
+        self.program = interpreter
 
     def identify(self) -> dict[str, str]:
-        return _build(self._identity)
+        return _build(self.identity)
 
     def list_devices(self) -> Devices:
-        with closing(self._spawn(Supervision(120))) as child:
+        with closing(self.spawn(Supervision(120))) as child:
             _ask(child, LOADING, do="list_devices")
             return read_devices(child.log)
 
-    def check(self, job: Job) -> None:
+    def prepare(self, spec: ModelSpec) -> "BindingsTarget":
+        return BindingsTarget(self, spec)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        with closing(self.spawn(Supervision(120))) as child:
+            return _ask(child, LOADING, do="identify")
+
+    def spawn(self, supervision: Supervision, env: dict[str, str] | None = None) -> Child:
+        return Child([self.program, worker.__file__], supervision, env)
+
+
+class BindingsTarget:
+    kind = Bindings.kind
+    on_demand = True
+
+    def __init__(self, engine: Bindings, spec: ModelSpec) -> None:
+        self._engine, self._spec = engine, spec
+        self.session_type = BindingsSession
+
+    def identify(self) -> dict[str, str]:
+        return self._engine.identify()
+
+    def check(self, workload: Workload) -> None:
         """The worker can do all that a test can ask for."""
 
-    def dry_run(self, job: Job, supervision: Supervision) -> Load | None:
+    def dry_run(self, supervision: Supervision) -> Load | None:
         try:
-            if not self._identity["has_dry_run"]:
+            if not self._engine.identity["has_dry_run"]:
                 return None
-            with closing(self._spawn(supervision)) as child:
-                answer = _load(child, job, dry_run=True)
+            with closing(self._engine.spawn(supervision)) as child:
+                answer = _load(child, Job.of(self._spec, Workload()), dry_run=True)
                 return replace(read_load(child.log), weights_bytes=answer["weights_bytes"])
         except Failed:
             return None  # The real load fails in the same way, and is the one to explain it.
 
-    def start(self, job: Job, supervision: Supervision) -> "BindingsSession":
-        env = _with_huge_pages() if job.in_turns and not job.settings.offloads else None
-        with self._spawn(supervision, env).closed_on_error() as child:
-            return BindingsSession(child, job)
+    def start(
+        self, workload: Workload, supervision: Supervision, env: dict[str, str] | None = None
+    ) -> "BindingsSession":
+        with self._engine.spawn(supervision, env).closed_on_error() as child:
+            return BindingsSession(child, Job.of(self._spec, workload))
 
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        with closing(self._spawn(Supervision(120))) as child:
-            return _ask(child, LOADING, do="identify")
-
-    def _spawn(self, supervision: Supervision, env: dict[str, str] | None = None) -> Child:
-        return Child([self._interpreter, worker.__file__], supervision, env)
+    def start_in_turns(self, workload: Workload, supervision: Supervision) -> "BindingsSession":
+        return self.start(workload, supervision, None if self._spec.settings.offloads else _with_huge_pages())
 
 
 class BindingsSession:
     def __init__(self, child: Child, job: Job) -> None:
-        self._child, self._workload = child, job.workload
+        self._child, self._job, self._workload = child, job, job.workload
         build = _build(_ask(child, LOADING, do="identify"))
         reported = _load(child, job, dry_run=False)["settings"]
         self.load = read_load(child.log)
         self.environment = build | settings_in_effect(job, self.load, **reported)
 
-    def warm_up(self, n_prompt: int) -> None:
-        if n_prompt:
+    def warm_up(self) -> None:
+        if n_prompt := self._job.warm_up_tokens:
             _ask(self._child, WARM_UP, do="prefill", count=n_prompt, depth=0)
         if count := min(self._workload.n_gen, 4):
             _ask(self._child, WARM_UP, do="decode", first=0, count=count, depth=0)
@@ -105,7 +117,10 @@ class BindingsSession:
         answer = _ask(self._child, "a request", do="request", sampling=SAMPLING, **counts)
         return Request(tuple(answer.pop("arrivals_s")), **answer)
 
-    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]:
+    def fingerprints(self) -> Fingerprints:
+        return self._job.fingerprints(self.predict)
+
+    def predict(self, tokens: list[int]) -> tuple[Prediction, ...]:
         sizes = {"positions": FINGERPRINT_POSITIONS, "top": FINGERPRINT_TOP}
         answer = _ask(self._child, "the output check", do="fingerprint", tokens=tokens, **sizes)
         return tuple(Prediction(tuple(p["tokens"]), tuple(p["logprobs"])) for p in answer["predictions"])

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from pytest_jetson.engines.child import output_of
 from pytest_jetson.engines.devices import Devices, read_devices, unloaded_cuda_backends
+from pytest_jetson.engines.llama_cpp.job import Job
 from pytest_jetson.engines.llama_cpp.log import cause_lines
-from pytest_jetson.engines.protocol import Job
 from pytest_jetson.errors import JetsonError
 
 

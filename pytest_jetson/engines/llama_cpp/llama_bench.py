@@ -9,23 +9,26 @@ from typing import Any
 from pytest_jetson.engines.child import WARM_UP, Child, Line
 from pytest_jetson.engines.devices import Devices
 from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
+from pytest_jetson.engines.llama_cpp.job import Job, settings_in_effect
 from pytest_jetson.engines.llama_cpp.log import read_load, read_settings
-from pytest_jetson.engines.protocol import Job, Supervision, settings_in_effect
+from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+from pytest_jetson.records.evidence import Timing
+from pytest_jetson.records.workload import Workload
 
 _PROGRESS = re.compile(r"llama-bench: benchmark \d+/\d+: (\w+)")
 _PHASES = {"warmup": WARM_UP, "depth": WARM_UP, "prompt": "prefill", "generation": "decode"}
-_NO_REQUESTS = "llama-bench samples no tokens, so it cannot time requests. Use the python or llama-server engine"
 
 
 class LlamaBench:
     kind = "llama-bench"
-    takes_turns = False
-    interactive = False
 
     def __init__(self, path: str) -> None:
+        self.program = path
         self._program = Program(path, self.kind, "--repetitions")
+
+    def prepare(self, spec: ModelSpec) -> "BenchTarget":
+        return BenchTarget(self, self._program, spec)
 
     def identify(self) -> dict[str, str]:
         return self._build
@@ -38,23 +41,28 @@ class LlamaBench:
     def list_devices(self) -> Devices:
         return self._program.list_devices()
 
-    def check(self, job: Job) -> None:
+
+class BenchTarget:
+    kind = LlamaBench.kind
+    on_demand = False
+
+    def __init__(self, engine: LlamaBench, program: Program, spec: ModelSpec) -> None:
+        self._engine, self._program, self._spec = engine, program, spec
+        self.session_type = BenchSession
+
+    def identify(self) -> dict[str, str]:
+        return self._engine.identify()
+
+    def check(self, workload: Workload) -> None:
         self._program.verify()
-        if job.workload.method == "request":
-            raise JetsonError(_NO_REQUESTS)
-        if job.workload.duration_s is not None:
-            raise JetsonError("llama-bench cannot run for a duration. Give soak() repetitions instead")
-        if "," in str(job.path):
-            raise JetsonError(f"llama-bench would split the path {job.path} at its comma. Rename it")
-        for flag in ["--progress", *(["--n-depth"] if job.workload.n_depth else [])]:
+        if "," in str(self._spec.path):
+            raise JetsonError(f"llama-bench would split the path {self._spec.path} at its comma. Rename it")
+        for flag in ["--progress", *(["--n-depth"] if workload.n_depth else [])]:
             if not self._program.usage(flag):
                 raise JetsonError(f"{self._program.path} is too old for this measurement: it has no {flag}")
 
-    def dry_run(self, job: Job, supervision: Supervision) -> Load | None:
-        return None
-
-    def start(self, job: Job, supervision: Supervision) -> "BenchSession":
-        workload = job.workload
+    def start(self, workload: Workload, supervision: Supervision) -> "BenchSession":
+        job = Job.of(self._spec, workload)
         argv = [
             self._program.path,
             *self._program.common_flags(job),
@@ -78,7 +86,7 @@ class BenchSession:
         # llama-bench sizes the context to each phase, and has no flag to choose it.
         self.environment = settings_in_effect(job, self.load, **read_settings(child.log))
 
-    def warm_up(self, n_prompt: int) -> None:
+    def warm_up(self) -> None:
         """llama-bench warms up before each phase by itself."""
 
     def prefill(self) -> Timing:
@@ -87,12 +95,6 @@ class BenchSession:
         return self._timings.popleft()
 
     decode = prefill  # Rows come in the order in which they are asked for.
-
-    def request(self) -> Request:
-        raise JetsonError(_NO_REQUESTS)
-
-    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]:
-        return ()
 
     def close(self) -> None:
         self._child.close()

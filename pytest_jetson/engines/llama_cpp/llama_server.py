@@ -12,17 +12,12 @@ from pytest_jetson.engines.connection import Connection
 from pytest_jetson.engines.devices import Devices
 from pytest_jetson.engines.http_client import LOOPBACK, Client, Stream, free_port
 from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
+from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job, settings_in_effect
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load, read_settings
-from pytest_jetson.engines.protocol import (
-    FINGERPRINT_POSITIONS,
-    FINGERPRINT_TOP,
-    SAMPLING,
-    Job,
-    Supervision,
-    settings_in_effect,
-)
+from pytest_jetson.engines.protocol import SAMPLING, ModelSpec, Supervision
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.evidence import Load, Prediction, Request, Timing
+from pytest_jetson.records.evidence import Fingerprints, Prediction, Request, Timing
+from pytest_jetson.records.workload import Workload
 
 _GREEDY = {"temperature": 0, "top_k": 1}
 # A server sends no probabilities with half a UTF-8 character. It works them out before sampling, so this moves none.
@@ -32,10 +27,9 @@ _SPARE_CELLS = 3  # A prompt cannot be empty, and the server stops two cells sho
 
 class LlamaServer:
     kind = "llama-server"
-    takes_turns = False
-    interactive = True
 
     def __init__(self, path: str) -> None:
+        self.program = path
         self._program = Program(path, self.kind, "--port")
         self._log_flags: list[str] = []
 
@@ -49,16 +43,8 @@ class LlamaServer:
     def list_devices(self) -> Devices:
         return self._program.list_devices()
 
-    def check(self, job: Job) -> None:
-        self._program.verify()
-        workload = job.workload
-        if workload.n_depth and workload.n_prompt:
-            raise JetsonError("llama-server cannot time prefill at a depth with its prompt cache off. Pass n_prompt=0")
-        if (needed := workload.context_needed + _SPARE_CELLS) > job.settings.n_ctx:
-            raise JetsonError(f"llama-server needs n_ctx={needed} or more for this workload, got {job.settings.n_ctx}")
-
-    def dry_run(self, job: Job, supervision: Supervision) -> Load | None:
-        return None
+    def prepare(self, spec: ModelSpec) -> "ServerTarget":
+        return ServerTarget(self, self._program, spec)
 
     def start(self, job: Job, supervision: Supervision) -> "ServerSession":
         session = self._launch(job, supervision)
@@ -91,6 +77,28 @@ class LlamaServer:
             return ServerSession(child, job, port, key, self._build)
 
 
+class ServerTarget:
+    kind = LlamaServer.kind
+    on_demand = True
+
+    def __init__(self, engine: LlamaServer, program: Program, spec: ModelSpec) -> None:
+        self._engine, self._program, self._spec = engine, program, spec
+        self.session_type = ServerSession
+
+    def identify(self) -> dict[str, str]:
+        return self._engine.identify()
+
+    def check(self, workload: Workload) -> None:
+        self._program.verify()
+        if workload.n_depth and workload.n_prompt:
+            raise JetsonError("llama-server cannot time prefill at a depth with its prompt cache off. Pass n_prompt=0")
+        if (needed := workload.context_needed + _SPARE_CELLS) > (n_ctx := self._spec.settings.n_ctx):
+            raise JetsonError(f"llama-server needs n_ctx={needed} or more for this workload, got {n_ctx}")
+
+    def start(self, workload: Workload, supervision: Supervision) -> "ServerSession":
+        return self._engine.start(Job.of(self._spec, workload), supervision)
+
+
 class ServerSession:
     def __init__(self, child: Child, job: Job, port: int, key: str, build: dict[str, str]) -> None:
         self._child, self._job, self._workload = child, job, job.workload
@@ -107,8 +115,8 @@ class ServerSession:
             **settings_in_effect(job, self.load, **read_settings(log)),
         }
 
-    def warm_up(self, n_prompt: int) -> None:
-        self._complete(WARM_UP, max(n_prompt, 1), 2, _GREEDY)
+    def warm_up(self) -> None:
+        self._complete(WARM_UP, max(self._job.warm_up_tokens, 1), 2, _GREEDY)
 
     def prefill(self) -> Timing:
         answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)
@@ -134,7 +142,10 @@ class ServerSession:
             end_s=arrivals[-1],
         )
 
-    def fingerprint(self, tokens: list[int]) -> tuple[Prediction, ...]:
+    def fingerprints(self) -> Fingerprints:
+        return self._job.fingerprints(self.predict)
+
+    def predict(self, tokens: list[int]) -> tuple[Prediction, ...]:
         predictions = []
         for index, end in enumerate(range(max(len(tokens) - FINGERPRINT_POSITIONS + 1, 1), len(tokens) + 1)):
             # Here the cache is wanted: it sends each further token through the decode kernels.

@@ -39,6 +39,7 @@ def read_load(log: str) -> Load:
         kv_gpu_share=round(sum(v for d, v in sizes["KV"].items() if _is_gpu(d)) / cache, 3) if cache else None,
         compute_bytes=round(compute) or None,
         graph_splits=int([count for count in splits[-1] if count][-1]) if splits else None,
+        has_gpu_weights=any(map(_is_gpu, sizes["model"])),
         attention_on_cpu=bool(_ATTENTION_MOVED.search(log)),
     )
 

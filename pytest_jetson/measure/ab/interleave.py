@@ -2,12 +2,15 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pytest_jetson.records.evidence import Request, Timing
 
 _TURN_TOKENS = 6
+T = TypeVar("T")
 
 
 class Side(NamedTuple):
@@ -62,3 +65,28 @@ def decode_turns(pair: Sequence[Side], n_gen: int, index: int) -> tuple[list[Tim
             kept = timing.token_s[1:] or timing.token_s
             timings[side].append(Timing(len(kept), sum(kept), timing.start_s, timing.end_s, kept, timing.finite))
     return timings
+
+
+@dataclass(frozen=True)
+class Interleaved:
+    """The `Turns` of one pair."""
+
+    sides: Sequence[Side]  # in the order in which they started
+    old_place: int
+    index: int
+    phase: Callable[[str], AbstractContextManager[None]]
+
+    def prefill(self) -> tuple[list[Timing], list[Timing]]:
+        with self.phase("prefill"):
+            return self._old_first(prefill_turns(self.sides, self.index))
+
+    def decode(self, n_gen: int) -> tuple[list[Timing], list[Timing]]:
+        with self.phase("decode"):
+            return self._old_first(decode_turns(self.sides, n_gen, self.index))
+
+    def requests(self, count: int) -> tuple[list[Request], list[Request]]:
+        with self.phase("request"):
+            return self._old_first(request_turns(self.sides, count, self.index))
+
+    def _old_first(self, answers: tuple[T, T]) -> tuple[T, T]:
+        return answers[self.old_place], answers[1 - self.old_place]

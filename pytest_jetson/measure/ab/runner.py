@@ -1,112 +1,128 @@
 """A live A/B: the old engine and the new, measured in one run and judged by their paired ratios."""
 
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from pytest_jetson.engines.llama_cpp.log import ran_out_of_memory
-from pytest_jetson.gates.speed import GATED
+from pytest_jetson.engines.protocol import TakesTurns
+from pytest_jetson.gates.reference import Absent, Paired
 from pytest_jetson.gates.verdict import judge
-from pytest_jetson.measure.ab.interleave import Side, decode_turns, prefill_turns, request_turns
-from pytest_jetson.measure.lease import wait_until_idle
-from pytest_jetson.measure.rounds import Rounds
-from pytest_jetson.measure.sampler import Sampler
-from pytest_jetson.measure.sampling import attempt, conclude
-from pytest_jetson.records.findings import Finding, Refused
-from pytest_jetson.records.results import Result
-
-_OF_THE_BOARD = {"throttled", "mode-changed", "board-busy", "board-hot"}
-_FLATTERS_THE_NEW = {*_OF_THE_BOARD, "swapping", "wrong-output", "cpu-fallback"}
+from pytest_jetson.measure.ab.interleave import Interleaved, Side
+from pytest_jetson.measure.process import ProcessRunner
+from pytest_jetson.measure.rounds import Round, observed, summarise
+from pytest_jetson.measure.sampling import watched_rounds
+from pytest_jetson.records.findings import Finding, Origin, Refused, Scope
+from pytest_jetson.records.results import Observation
+from pytest_jetson.workloads.protocol import Reading, RunsInTurns
 
 
 class _Crowded(Exception):
     """Memory ran out with both engines loaded, which is the fault of neither."""
 
 
-def versus(old: Rounds, new: Rounds, found: list[Finding]) -> Result:
-    limits = new.bench.limits
-    in_turns = _can_take_turns(old, new)
-    remarks = ["old and new took short turns" if in_turns else "old and new alternated whole rounds"]
+class PairSource:
+    """A fresh pair of processes is one sample. Which of the two starts first alternates."""
 
-    def undecided() -> set[str]:
-        comparisons = judge(new.measurement(), old.measurement(), limits, final=False, live=True).comparisons
-        return {comparison.metric for comparison in comparisons if comparison.verdict == "undecided"}
+    noun = "old against new, pair"
 
-    def run_alone(watch: Sampler, sides: list[Rounds]) -> None:
-        for rounds in sides:
-            with _blaming(rounds is old):
-                rounds.run(watch, keep_speed=not in_turns)
+    def __init__(self, old: ProcessRunner, new: ProcessRunner) -> None:
+        self._old, self._new = old, new
+        self.blank = new.blank
+        self._in_turns = new.workload if isinstance(new.workload, RunsInTurns) and _can_take_turns(old, new) else None
+        self.manner = "old and new took short turns" if self._in_turns else "old and new alternated whole rounds"
+        self._sensed = {metric.name for metric in new.workload.gated if metric.from_sensor}
 
-    def work(watch: Sampler) -> None:
-        nonlocal in_turns
-        for pair in range(limits.rounds.most):
-            wanted = set(GATED) if pair < limits.rounds.least else undecided()
-            if not wanted:
-                return
-            for rounds in (old, new):
-                rounds.say(f"old against new, pair {pair + 1} of at most {limits.rounds.most}")
-            # The process that starts first can run a percent slower, so that takes turns too.
-            sides = [new, old] if pair % 2 else [old, new]
-            # Memory, output and energy can be told apart only with one engine on the board.
-            energy = {metric for metric in wanted if metric.endswith("_mj_per_token")}
-            if not in_turns or pair == 0 or energy & new.samples.keys():
-                run_alone(watch, sides)
-            if in_turns and wanted - energy:
-                try:
-                    _run_in_turns(watch, sides, old, new, wanted, pair)
-                except _Crowded as crowded:
-                    in_turns = False
-                    remarks[0] = f"old and new alternated whole rounds from pair {pair + 1} on, after {crowded}"
-                    run_alone(watch, sides)
+    def reference(self, rounds: Sequence[Round]) -> Paired:
+        old_rounds = [pair.against for pair in rounds if pair.against]
+        return Paired(summarise(self._old.blank, old_rounds, self._old.telemetry.summary()))
 
-    ending = attempt(new, work)
-    before = old.measurement()
-    spoilt = [f for f in judge(before, None, limits).findings if f.code in _FLATTERS_THE_NEW and f.fails]
-    found = [*found, *old.noted, *map(_of_the_old, spoilt)]
-    result = conclude(new, before, found, ending, live=True)
-    if before.engine != result.engine:
-        remarks.append(f"the old engine is {before.engine}, so a difference may be between the two tools")
-    return replace(result, remarks=(*result.remarks, *remarks))
+    def take(self, index: int, wanted: Collection[str]) -> Round:
+        order = [self._new, self._old] if index % 2 else [self._old, self._new]
+        if self._in_turns:
+            try:
+                return self._take_turns(self._in_turns, order, index, wanted)
+            except _Crowded as crowded:
+                self._in_turns = None
+                self.manner = f"old and new alternated whole rounds from pair {index + 1} on, after {crowded}"
+        return self._one_after_the_other(order, index, None)
+
+    def _one_after_the_other(self, order: list[ProcessRunner], index: int, untimed: RunsInTurns | None) -> Round:
+        rounds = dict.fromkeys(order, Round())
+        for runner in order:
+            rounds[runner] = runner.run_alone(untimed.run_untimed if untimed else runner.workload.run, index == 0)
+            if rounds[runner].ending:
+                break
+        old, new = rounds[self._old], rounds[self._new]
+        ending = _of_the_old(old.ending) if old.ending else new.ending
+        return replace(new, waived=(*new.waived, *old.waived), ending=ending, against=old)
+
+    def _take_turns(
+        self, workload: RunsInTurns, order: list[ProcessRunner], index: int, wanted: Collection[str]
+    ) -> Round:
+        pair = Round(alone=False, against=Round(alone=False))
+        # Memory, output and energy can be told apart only with one engine on the board.
+        if index == 0 or (self._new.has_power and self._sensed.intersection(wanted)):
+            pair = self._one_after_the_other(order, index, workload)
+        readings = Reading(), Reading()
+        try:
+            if not pair.ending and set(wanted) - self._sensed:
+                pair = replace(pair, waived=(*pair.waived, *self._new.wait_until_idle()))
+                readings = self._side_by_side(workload, order, index, wanted)
+        except Refused as refusal:
+            pair = replace(pair, ending=refusal.finding)
+        assert pair.against
+        ending = self._new.model_changed() or pair.ending
+        return replace(_timed(pair, readings[1]), ending=ending, against=_timed(pair.against, readings[0]))
+
+    def _side_by_side(
+        self, workload: RunsInTurns, order: list[ProcessRunner], index: int, wanted: Collection[str]
+    ) -> tuple[Reading, Reading]:
+        sampler = self._new.sampler
+        with sampler.recording(self._new.telemetry, judge_memory=False), ExitStack() as stack:
+            sides: list[Side] = []
+            for runner in order:
+                target, is_old = runner.prepared.target, runner is self._old
+                assert isinstance(target, TakesTurns)
+                with _blaming(is_old, crowded=bool(sides)):
+                    session = stack.enter_context(closing(runner.start(target.start_in_turns)))
+                    runner.warm_up(session)
+                blamed = _blaming(is_old, crowded=True)
+                sides.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
+            return workload.run_in_turns(Interleaved(sides, order.index(self._old), index, sampler.phase), wanted)
 
 
-def _can_take_turns(old: Rounds, new: Rounds) -> bool:
-    one, other = old.subject, new.subject
-    if not (one.engine.takes_turns and other.engine.takes_turns and one.fit and other.fit):
+def measure_pairs(old: ProcessRunner, new: ProcessRunner) -> tuple[Observation, Paired]:
+    source = PairSource(old, new)
+    rounds = watched_rounds(source, new.context, new.sampler)
+    reference = source.reference(rounds)
+    assert reference.measurement
+    # An old engine that was slowed, or did not do the work, would flatter the new one.
+    by_itself = judge(Observation(reference.measurement), Absent(), new.context.limits)
+    spoilt = [_of_the_old(finding) for finding in by_itself.findings if finding.spoils_speed]
+    remarks = [source.manner]
+    if old.blank.engine != new.blank.engine:
+        remarks.append(f"the old engine is {old.blank.engine}, so a difference may be between the two tools")
+    measurement = summarise(new.blank, rounds, new.telemetry.summary())
+    return Observation(measurement, (*observed(rounds), *spoilt), not rounds[-1].ending, tuple(remarks)), reference
+
+
+def _can_take_turns(old: ProcessRunner, new: ProcessRunner) -> bool:
+    one, other = old.prepared, new.prepared
+    if not (isinstance(one.target, TakesTurns) and isinstance(other.target, TakesTurns) and one.fit and other.fit):
         return False
     return other.fit.room.shortfall_bytes(one.fit.budget.total_bytes + other.fit.budget.total_bytes) <= 0
 
 
-def _run_in_turns(
-    watch: Sampler, sides: list[Rounds], old: Rounds, new: Rounds, wanted: Collection[str], index: int
-) -> None:
-    """One fresh pair of processes, which gives one sample a side."""
-    workload = new.workload
-    prefills = workload.method == "request" or "prefill_tok_s" in wanted
-    new.note(wait_until_idle(lambda: watch.sample().gpu_load))
-    with watch.recording(new.tally, judge_memory=False), ExitStack() as stack:
-        pair: list[Side] = []
-        for rounds in sides:
-            with _blaming(rounds is old, crowded=bool(pair)):
-                session = stack.enter_context(rounds.paired(watch, prefills))
-            blamed = _blaming(rounds is old, crowded=True)
-            pair.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
-        if workload.method == "request":
-            with watch.phase("request"):
-                for rounds, requests in zip(sides, request_turns(pair, workload.repetitions, index), strict=True):
-                    rounds.add_requests(requests)
-                    for request in requests:
-                        rounds.check_output(request)
-            return
-        for phase, count in {"prefill": workload.n_prompt, "decode": workload.n_gen}.items():
-            if count and f"{phase}_tok_s" in wanted:
-                with watch.phase(phase):
-                    turns = prefill_turns(pair, index) if phase == "prefill" else decode_turns(pair, count, index)
-                for rounds, timings in zip(sides, turns, strict=True):
-                    rounds.add({f"{phase}_tok_s": rounds.speed_of(timings)})
+def _timed(alone: Round, turns: Reading) -> Round:
+    """The speed from the turns, and all else from the engine's time alone."""
+    return replace(
+        alone, reading=replace(turns, power=alone.reading.power, finite=turns.finite and alone.reading.finite)
+    )
 
 
 @contextmanager
-def _blaming(is_old: bool, crowded: bool = False) -> Iterator[None]:
+def _blaming(is_old: bool, crowded: bool) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
@@ -123,8 +139,8 @@ def _may_be_memory(finding: Finding) -> bool:
 
 def _of_the_old(finding: Finding) -> Finding:
     """The old engine's failure is no regression of the new one, but leaves nothing to compare with."""
-    if finding.code in _OF_THE_BOARD:
-        return replace(finding, message=f"while the old engine ran, {finding.message}")
+    if finding.scope is not Scope.ENGINE:
+        return replace(finding, message=f"while the old engine ran, {finding.message}", origin=Origin.OBSERVED)
     return Finding(
         "no-baseline", f"the old engine is no standard, for {finding.code}: {finding.message}", finding.remedy
     )

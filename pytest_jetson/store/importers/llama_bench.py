@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.records.settings import Workload
+from pytest_jetson.workloads.phases import Phases
 
 # Markdown's short headings, and names that changed, under the names that our own records use.
 _RENAMED = {
@@ -40,7 +40,7 @@ _DEFAULT_REPETITIONS = 5
 class Row:
     model: str  # architecture, quantisation and parameter count, as every build and format gives them
     size_bytes: float | None
-    workload: Workload
+    workload: Phases
     tok_s: float
     deviation_tok_s: float
     repetitions: int
@@ -105,7 +105,7 @@ def _machine_row(fields: Mapping[str, Any]) -> Row:
             return default
         return _number(name, fields.get(name))
 
-    workload = Workload("measure", int(number("n_prompt")), int(number("n_gen")), int(number("n_depth", 0)))
+    workload = Phases(int(number("n_prompt")), int(number("n_gen")), int(number("n_depth", 0)))
     tok_s, avg_ns = number("avg_ts"), number("avg_ns", 0)
     # A spreadsheet in another locale reads 177.866833 as 177866833, and the row's own time gives that away.
     if avg_ns and not 0.3 < tok_s * avg_ns / 1e9 / max(workload.n_prompt + workload.n_gen, 1) < 3:
@@ -154,20 +154,20 @@ def _markdown_row(fields: Mapping[str, str]) -> Row:
 
     n_prompt, n_gen, n_depth = (int(count or 0) for count in test.groups())
     tok_s, deviation = (_number("t/s", text) for text in speed.groups())
-    workload = Workload("measure", n_prompt, n_gen, n_depth)
+    workload = Phases(n_prompt, n_gen, n_depth)
     return _row(fields, workload, (size("size"), size("params")), tok_s, deviation, _DEFAULT_REPETITIONS)
 
 
 def _row(
     fields: Mapping[str, Any],
-    workload: Workload,
+    workload: Phases,
     sizes: tuple[float, float],
     tok_s: float,
     deviation: float,
     count: int,
 ) -> Row:
-    if tok_s == 0 or workload.n_prompt + workload.n_gen == 0:
-        raise JetsonError("the row has no tokens or no speed")
+    if tok_s == 0:
+        raise JetsonError("the row has no speed")
     columns = {
         _RENAMED.get(name, name): _setting(value) for name, value in fields.items() if not _NO_SETTINGS.match(name)
     }

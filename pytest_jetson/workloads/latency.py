@@ -4,10 +4,16 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
-from pytest_jetson.gates.statistics import percentile
 from pytest_jetson.records.evidence import Request
 
 _TICK_S = 1e-9  # A server may send two tokens in one packet, and a ratio cannot take a zero.
+
+
+def percentile(values: Sequence[float], fraction: float) -> float:
+    """Linear between ranks, as numpy and aiperf do it."""
+    ordered = sorted(values)
+    below, part = divmod(fraction * (len(ordered) - 1), 1)
+    return ordered[int(below)] * (1 - part) + ordered[min(int(below) + 1, len(ordered) - 1)] * part
 
 
 def _per_request(request: Request, n_prompt: int) -> dict[str, float]:

@@ -1,0 +1,171 @@
+"""What a measurement is judged against. Each kind knows how a difference and its interval are taken."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, NamedTuple
+
+from pytest_jetson.gates import statistics
+from pytest_jetson.gates.causes import identity_changes
+from pytest_jetson.gates.statistics import Difference, Spread
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.limits import Limits, RoundRange
+from pytest_jetson.records.metrics import Metric
+from pytest_jetson.records.results import Measurement
+
+FULL_ROUNDS = 5  # the fewest that a baseline is recorded with, unless the user fixes the number
+
+
+class Wording(NamedTuple):
+    """How findings speak of a reference, and what they advise."""
+
+    title: str = "a baseline of"
+    if_intended: str = ""
+    if_faster: str = ""
+    if_noisy: str = "quieten the machine, allow more rounds with --jetson-rounds, or widen the tolerance"
+
+
+@dataclass(frozen=True)
+class Reference:
+    measurement: Measurement | None = None
+    findings: tuple[Finding, ...] = ()  # what is wrong with the reference itself
+    remarks: tuple[str, ...] = ()
+    wording: ClassVar[Wording] = Wording()
+
+    @property
+    def label(self) -> str:
+        """A result's `baseline`."""
+        return "gated"
+
+    def spread(self, metric: str) -> Spread:
+        """More stalls may be set aside here than in a new run: that only raises the standard, and hides no loss."""
+        assert self.measurement
+        return Spread.of(self.measurement.samples[metric], rounds_a_stall=3)
+
+    def difference(self, metric: str, new: Measurement) -> Difference:
+        return statistics.unpaired_difference(self.spread(metric), Spread.of(new.samples[metric]))
+
+    def comparable(self, new: Measurement) -> list[Metric]:
+        """The gated metrics that both sides have."""
+        return [metric for metric in new.gated if self.measurement and metric.name in self.measurement.samples]
+
+    def round_range(self, limits: Limits) -> RoundRange:
+        return limits.rounds
+
+    def undecided(self, new: Measurement, limits: Limits) -> set[str]:
+        """The metrics for which another round is worth taking."""
+        names = set()
+        for metric in self.comparable(new):
+            difference = self.difference(metric.name, new)
+            verdict = statistics.early_verdict(difference, metric.tolerance(limits), metric.higher_is_better)
+            if verdict == "undecided" or difference.needs_more_rounds:
+                names.add(metric.name)
+        return names
+
+
+class Stored(Reference):
+    """A baseline, or the old side of `compare`."""
+
+    wording = Wording(
+        if_intended="if this is intended, rerun with --jetson-update",
+        if_faster="the baseline now leaves slack for a regression: rerun with --jetson-update",
+    )
+
+
+class Paired(Reference):
+    """An old engine that ran beside the new one, round for round."""
+
+    wording = Wording(title="the old engine at")
+
+    @property
+    def label(self) -> str:
+        return "live"
+
+    def difference(self, metric: str, new: Measurement) -> Difference:
+        assert self.measurement
+        return statistics.paired_difference(self.measurement.samples[metric], new.samples[metric])
+
+
+class Absent(Reference):
+    """Nothing to compare with; `findings` says why. The run is made good enough to become a baseline."""
+
+    @property
+    def label(self) -> str:
+        return ""
+
+    def round_range(self, limits: Limits) -> RoundRange:
+        least, most = limits.rounds
+        return RoundRange(max(least, FULL_ROUNDS), max(most, FULL_ROUNDS)) if least < most else limits.rounds
+
+    def undecided(self, new: Measurement, limits: Limits) -> set[str]:
+        # A baseline's error is in every later comparison, so it is worth having well inside the tolerance.
+        return {
+            metric.name
+            for metric in new.gated
+            if detectable_change(new, metric, limits) > metric.tolerance(limits) / 2
+            or Spread.of(new.samples[metric.name]).may_stall_often
+        }
+
+
+@dataclass(frozen=True)
+class Superseded(Absent):
+    """A reference whose place the run is to take. Whatever was raised against it is settled."""
+
+    former: Reference = field(default_factory=Absent)
+    replaces_file: bool = False
+
+    @classmethod
+    def of(cls, former: Reference, replaces_file: bool) -> "Superseded":
+        return cls(former.measurement, former.findings, (), former, replaces_file)
+
+    @property
+    def label(self) -> str:
+        return "updated" if self.replaces_file else "recorded"
+
+
+class Repetitions(NamedTuple):
+    """The spread inside one process, as another tool gives it. The default is for a bare figure."""
+
+    relative_deviation: float = 0.01
+    number: int = 5
+
+
+@dataclass(frozen=True)
+class Imported(Reference):
+    """Another tool's figures. With only one process on a side, the noise is taken from the repetitions."""
+
+    repetitions: tuple[Repetitions, Repetitions] = (Repetitions(), Repetitions())  # old and new
+    wording = Wording(if_noisy="put more runs into each file, or widen the tolerance")
+
+    def difference(self, metric: str, new: Measurement) -> Difference:
+        sides = [self.spread(metric), Spread.of(new.samples[metric])]
+        fewest = min(side.count for side in sides)
+        least_deviation = 0.0
+        if fewest == 1:
+            least_deviation = 0.005  # Repetitions can agree far better than processes do, and tables round them.
+            sides = [
+                Spread(side.mean, max(side.deviation, within.relative_deviation), within.number)
+                for side, within in zip(sides, self.repetitions, strict=True)
+            ]
+        # The usual confidence would make two runs' interval thirty deviations wide, and so decide less than one run.
+        confidence = statistics.SINGLE_LOOK_CONFIDENCE if fewest <= 2 else statistics.CONFIDENCE
+        return statistics.unpaired_difference(sides[0], sides[1], least_deviation, confidence)
+
+
+def absent(code: str, message: str, remedy: str = "") -> Absent:
+    return Absent(findings=(Finding(code, message, remedy),))
+
+
+def stored_if_alike(old: Measurement, new: Measurement) -> Reference:
+    if not (differences := identity_changes(old, new)):
+        return Stored(old)
+    listed = ", ".join(f"{change.what} {change.old} -> {change.new}" for change in differences)
+    remedy = "put it back, or record a new baseline with --jetson-update"
+    return absent("baseline-mismatch", f"the baseline is of something else: {listed}", remedy)
+
+
+def detectable_change(baseline: Measurement, metric: Metric, limits: Limits) -> float:
+    """The least change for the worse that a later run, as noisy as this baseline, could tell from noise."""
+    spread = Spread.of(baseline.samples[metric.name])
+    later = replace(spread, count=max(limits.rounds.most, Limits().rounds.most))
+    margin = min(statistics.unpaired_difference(spread, later).margin, 20)
+    return -math.expm1(-margin) if metric.higher_is_better else math.expm1(margin)

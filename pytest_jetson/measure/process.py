@@ -1,0 +1,141 @@
+"""Runs one target's processes, each under a deadline and a memory watchdog, and gathers a round's evidence."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import TypeVar
+
+from pytest_jetson.board.accumulator import TelemetryAccumulator
+from pytest_jetson.engines.child import Failed
+from pytest_jetson.engines.protocol import ReportsPlacement, Session, ShowsPredictions, Supervision
+from pytest_jetson.gates.placement import offload_finding
+from pytest_jetson.measure import energy
+from pytest_jetson.measure.context import MeasureContext
+from pytest_jetson.measure.diagnosis import diagnose
+from pytest_jetson.measure.lease import wait_until_idle
+from pytest_jetson.measure.rounds import Round
+from pytest_jetson.measure.sampler import Sampler
+from pytest_jetson.measure.target import PreparedTarget
+from pytest_jetson.records.evidence import Load
+from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.units import MIB, format_bytes
+from pytest_jetson.workloads.protocol import Meter, Reading, Runnable
+
+# Far enough above the kernel's own limit that a load can be caught between two readings.
+_WATCHDOG_BYTES = 160 * MIB
+_LOWEST_WATCHDOG_BYTES = 48 * MIB
+S = TypeVar("S", bound=Session)
+
+
+class ProcessRunner:
+    """One target and one workload on a watched board. It is the `Meter` of that workload's rounds."""
+
+    def __init__(
+        self, context: MeasureContext, sampler: Sampler, prepared: PreparedTarget, workload: Runnable, name: str
+    ) -> None:
+        self.context, self.sampler, self.prepared, self.workload = context, sampler, prepared, workload
+        self.blank = prepared.blank(context, name, workload)
+        self.telemetry = TelemetryAccumulator(context.state)
+
+    def run_alone(self, work: Callable[[Session, Meter], Reading], check_output: bool) -> Round:
+        """One fresh process, alone on the board."""
+        session = fingerprints = ending = lowest_bytes = None
+        reading, waived = Reading(), []
+        try:
+            waived += self.wait_until_idle()
+            try:
+                with self.sampler.recording(self.telemetry), closing(self.start(self.prepared.target.start)) as session:
+                    waived += self.context.tolerate(self._offload_finding(session))
+                    self.warm_up(session)
+                    reading = work(session, self)
+                    if check_output and isinstance(session, ShowsPredictions):
+                        fingerprints = session.fingerprints()
+            finally:
+                lowest_bytes = self.sampler.lowest_available_bytes
+        except Refused as refusal:
+            ending = refusal.finding
+        # An engine that fails on a half-written file is not to blame for it.
+        ending = self.model_changed() or ending
+        environment = dict(session.environment) if session else {}
+        load = session.load if isinstance(session, ReportsPlacement) else None
+        return Round(
+            reading=reading,
+            environment=environment,
+            load=load,
+            fingerprints=fingerprints,
+            headroom_mib=None
+            if lowest_bytes is None
+            else (lowest_bytes - self._uncounted_bytes(load, environment)) / MIB,
+            waived=tuple(waived),
+            ending=ending,
+        )
+
+    def wait_until_idle(self) -> list[Finding]:
+        return self.context.tolerate(wait_until_idle(lambda: self.sampler.sample().gpu_load))
+
+    def start(self, start: Callable[[Runnable, Supervision], S]) -> S:
+        with self.phase("load"):
+            return start(self.workload, Supervision(self.context.limits.stall_timeout, self._tick))
+
+    def warm_up(self, session: Session) -> None:
+        with self.phase("warm-up"):
+            session.warm_up()
+
+    def model_changed(self) -> Finding | None:
+        if not (model := self.prepared.model) or not model.has_changed():
+            return None
+        message = f"{model.path} changed after it was opened, so the rounds may be of different models"
+        return Finding("not-measured", message, "let whatever writes the file finish, then run again")
+
+    @property
+    def has_power(self) -> bool:
+        return bool(self.sampler.power)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        try:
+            with self.sampler.phase(name):
+                yield
+        except Failed as failure:
+            raise Refused(self._explained(failure)) from None
+
+    def watts(self, phase: str, start_s: float, end_s: float) -> dict[str, float]:
+        return energy.phase_watts(phase, self.sampler.power.copy(), start_s, end_s)
+
+    def is_brief(self, start_s: float, end_s: float) -> bool:
+        can_repeat = self.has_power and self.prepared.target.on_demand
+        return can_repeat and energy.is_brief(self.sampler.power.copy(), start_s, end_s)
+
+    def say(self, doing: str) -> None:
+        self.context.activity.step_began(doing)
+
+    def _offload_finding(self, session: Session) -> Finding | None:
+        if not (settings := self.prepared.settings) or not isinstance(session, ReportsPlacement):
+            return None
+        return offload_finding(settings.n_gpu_layers, session.load, self.blank.engine, self.context.board.can_offload)
+
+    def _uncounted_bytes(self, load: Load | None, environment: dict[str, str]) -> int:
+        """What the kernel counts as available, although the model needs it."""
+        if not load:
+            return 0
+        fit = self.prepared.fit
+        # llama-bench sizes its context to the workload, and so spares itself the rest of the cache.
+        if fit and int(environment.get("n_ctx", fit.settings.n_ctx)) < fit.settings.n_ctx:
+            return load.mapped_bytes + max(fit.budget.kv_bytes - (load.kv_bytes or 0), 0)
+        return load.mapped_bytes
+
+    def _tick(self) -> None:
+        self.context.activity.repeat()
+        floor = max(min(_WATCHDOG_BYTES, self.context.limits.min_headroom), _LOWEST_WATCHDOG_BYTES)
+        available = self.sampler.available_bytes()
+        if available is not None and available < floor and (fit := self.prepared.fit):
+            why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to. "
+            raise Refused(fit.refusal(f"{why}By the estimate, "))
+
+    def _explained(self, failure: Failed) -> Finding:
+        """A failed load gets its class and likely causes."""
+        finding, settings = failure.finding, self.prepared.settings
+        l4t, use_mmap = self.context.board.identity.l4t, bool(settings and settings.use_mmap)
+        meminfo = self.sampler.sensors.memory.read()
+        if finding.code == "load-failed" and (found := diagnose(failure.log, l4t, meminfo, use_mmap)):
+            return Finding(finding.code, f"{found.kind}: {finding.message}", "\n".join(found.causes))
+        return finding

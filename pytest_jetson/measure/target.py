@@ -1,0 +1,74 @@
+"""A target, with what is known of it before it starts: its model, its settings and whether it fits."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pytest_jetson.engines.choose import default_threads
+from pytest_jetson.engines.protocol import Engine, ModelSpec, SizesBuffers, Supervision, Target
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.measure.context import MeasureContext
+from pytest_jetson.measure.preflight import Fit, Room
+from pytest_jetson.models.memory import active_parameters, bytes_per_token
+from pytest_jetson.models.sources import ModelFile
+from pytest_jetson.records.findings import Refused
+from pytest_jetson.records.results import Measurement, ModelInfo
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.records.workload import Workload
+from pytest_jetson.workloads.protocol import Runnable
+
+_DRY_RUN_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class PreparedTarget:
+    target: Target
+    model: ModelFile | None = None
+    settings: Settings | None = None
+    fit: Fit | None = None  # None also where memory cannot be read, which the gates report
+
+    def check(self, workload: Runnable) -> None:
+        if self.settings and workload.context_needed > self.settings.n_ctx:
+            raise JetsonError(
+                f"{workload.default_name} needs a context of {workload.context_needed} tokens, and n_ctx is "
+                f"{self.settings.n_ctx}. Raise n_ctx or shorten the workload"
+            )
+        workload.check(self.target)
+        self.target.check(workload)
+
+    def blank(self, context: MeasureContext, name: str, workload: Workload | None) -> Measurement:
+        """A measurement with its whole identity, and no evidence yet."""
+        blank = context.blank(name, self.target.kind)
+        return replace(
+            blank,
+            model=self._model_info(workload) if workload else None,
+            settings=self.settings,
+            workload=workload,
+            budget=self.fit.budget if self.fit else None,
+            environment=blank.environment | self._build(),
+        )
+
+    def _model_info(self, workload: Workload) -> ModelInfo | None:
+        if not (model := self.model) or not self.settings:
+            return None
+        depth = workload.decode_depth + workload.n_gen / 2
+        read_bytes = bytes_per_token(model.header, model.layout, self.settings, depth)
+        return ModelInfo(model.name, model.sha256, read_bytes, active_parameters(model.header, model.layout))
+
+    def _build(self) -> dict[str, str]:
+        with suppress(Refused, JetsonError):  # An engine that cannot start says so in its first round.
+            return self.target.identify()
+        return {}
+
+
+def prepare(context: MeasureContext, model: ModelFile, settings: Settings, engine: Engine) -> PreparedTarget:
+    limits = context.limits
+    target = engine.prepare(
+        ModelSpec(model.path, model.layout.n_vocab, settings, settings.n_threads or default_threads())
+    )
+    if not (room := Room.on(context.board, settings, limits.min_headroom)):
+        return PreparedTarget(target, model, settings)
+    fit = Fit.from_header(model, settings, room)
+    # Even a dry run takes memory for each cell, so an absurd context is not put to it.
+    if isinstance(target, SizesBuffers) and fit.budget.kv_bytes < 4 * room.available_bytes:
+        fit = fit.corrected(target.dry_run(Supervision(min(limits.stall_timeout, _DRY_RUN_TIMEOUT_S))))
+    return PreparedTarget(target, model, settings, fit)

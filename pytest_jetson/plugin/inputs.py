@@ -1,0 +1,83 @@
+"""What a test's result rests on, so that --jetson-resume keeps it only while all of that is the same."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pytest
+
+from pytest_jetson.engines.protocol import Engine
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.measure.resources import ResourceCache
+from pytest_jetson.models.digest import content_sha256
+from pytest_jetson.paths import cache_folder
+from pytest_jetson.plugin.config import RunConfig
+from pytest_jetson.records.findings import Refused
+from pytest_jetson.records.limits import as_typed
+
+OF_EVERY_TEST = frozenset({"test", "limits"})
+# The others are these two, "engine SPEC" for a test's own choice, and "model SOURCE".
+ENGINE, OLD_ENGINE = "engine", "against"
+
+
+def typed_limits(item: pytest.Item, config: RunConfig) -> dict[str, str]:
+    """The marker closest to the test wins."""
+    typed = dict(config.limits)
+    for marker in reversed(list(item.iter_markers("jetson"))):
+        if marker.args:
+            raise JetsonError(
+                f"the jetson marker takes keywords only, as in decode_tolerance='3%', got {marker.args!r}"
+            )
+        typed |= {name: as_typed(value) for name, value in marker.kwargs.items()}
+    return typed
+
+
+class Inputs:
+    def __init__(self, config: RunConfig, resources: ResourceCache) -> None:
+        self._config, self._resources = config, resources
+        self._shared: dict[object, str] = {}
+
+    def digests(self, item: pytest.Item, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._digest(item, name) for name in sorted(names)}
+
+    def changed(self, item: pytest.Item, earlier: Mapping[str, str]) -> list[str]:
+        now = self.digests(item, OF_EVERY_TEST | earlier.keys())
+        return [name for name, digest in now.items() if not digest or digest != earlier.get(name)]
+
+    def _digest(self, item: pytest.Item, name: str) -> str:
+        """Empty for what can no longer be read."""
+        try:
+            state = self._state(item, name)
+        except (JetsonError, Refused, OSError):
+            return ""
+        return hashlib.sha256(repr(state).encode()).hexdigest()[:12]
+
+    def _state(self, item: pytest.Item, name: str) -> object:
+        config = self._config
+        if name == "limits":
+            limits = {key: value for key, value in typed_limits(item, config).items() if not key.endswith("_timeout")}
+            return sorted(limits.items()), config.board.given
+        if name == "test":
+            if item.path not in self._shared:
+                self._shared[item.path] = hashlib.sha256(item.path.read_bytes()).hexdigest()
+            # A parameter's id may be only the last part of a path.
+            values = item.callspec.params.items() if hasattr(item, "callspec") else ()
+            texts = {key: str(v) for key, v in values if isinstance(v, str | int | os.PathLike) and key[0] != "_"}
+            return self._shared[item.path], texts
+        if name not in self._shared:
+            kind, _, which = name.partition(" ")
+            if kind == "model":
+                self._shared[name] = self._resources.model(which).sha256
+            else:
+                engine = self._resources.engine(which) if which else config.engine if kind == ENGINE else config.against
+                self._shared[name] = _build_of(engine) if engine else ""
+        return self._shared[name]
+
+
+def _build_of(engine: Engine) -> str:
+    """Another build of one commit may say the same of itself, so its files count too."""
+    program = Path(engine.program).resolve()
+    folders, patterns = (program.parent, program.parent.parent / "lib"), ("libggml*.so", "libllama*.so")
+    libraries = sorted(path for folder in folders for pattern in patterns for path in folder.glob(pattern))
+    return f"{engine.kind} {engine.identify()} {content_sha256([program, *libraries], cache_folder() / 'digests')}"

@@ -1,0 +1,50 @@
+"""The figures that are gated against a reference: one row a metric."""
+
+from dataclasses import dataclass
+
+from pytest_jetson.records.limits import Limits
+
+HIGHER, LOWER = "higher", "lower"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    unit: str
+    better: str
+    limit: str  # the name of its tolerance
+    finding: str  # the code for a change past that tolerance
+    phase: str  # A workload gates the metrics of the phases that it has.
+    from_sensor: bool = False  # Read from the board, so only with one engine on it, and only in a long enough phase.
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.better == HIGHER
+
+    def tolerance(self, limits: Limits) -> float:
+        tolerance: float = getattr(limits, self.limit)
+        return tolerance
+
+
+def _energy(phase: str) -> Metric:
+    name, label = f"{phase}_mj_per_token", f"{phase} energy"
+    return Metric(name, label, "mJ a token", LOWER, "energy_tolerance", "energy-higher", phase, from_sensor=True)
+
+
+# fmt: off
+_ROWS = (
+    Metric("decode_tok_s", "decode", "tok/s", HIGHER, "decode_tolerance", "decode-slower", "decode"),
+    Metric("prefill_tok_s", "prefill", "tok/s", HIGHER, "prefill_tolerance", "prefill-slower", "prefill"),
+    # Only llama-bench's own files time both phases as one.
+    Metric("combined_tok_s", "prompt and decode together", "tok/s", HIGHER, "decode_tolerance", "decode-slower",
+           "decode"),
+    Metric("ttft_p50_ms", "time to first token", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
+    Metric("itl_p50_ms", "inter-token latency", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
+    Metric("latency_p50_ms", "request latency", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
+    _energy("decode"),
+    _energy("prefill"),
+    _energy("request"),
+)
+# fmt: on
+METRICS = {metric.name: metric for metric in _ROWS}

@@ -1,0 +1,8 @@
+"""The kinds of workload, one a file. Each knows its name, identity and gated metrics, and how to run on a session."""
+
+from pytest_jetson.workloads.phases import Phases
+from pytest_jetson.workloads.protocol import Runnable
+from pytest_jetson.workloads.requests import Requests
+from pytest_jetson.workloads.soak import Soak
+
+WORKLOADS: dict[str, type[Runnable]] = {kind.method: kind for kind in (Phases, Requests, Soak)}
