@@ -25,8 +25,9 @@ from pytest_jetson.report.terminal import summary
 from pytest_jetson.store import wire
 from pytest_jetson.store.baselines import Baselines, read_baseline
 from pytest_jetson.store.codec import read_bytes, to_plain
-from pytest_jetson.store.importers.bench_rows import compare_rows
-from pytest_jetson.store.importers.llama_bench import BenchFile, parse_llama_bench
+from pytest_jetson.store.importers.llama_bench.comparison import compare_rows
+from pytest_jetson.store.importers.llama_bench.gaps import gaps
+from pytest_jetson.store.importers.llama_bench.reader import BenchFile, parse_llama_bench
 from pytest_jetson.store.runs import read_run
 from pytest_jetson.store.saved import compare_results
 
@@ -55,19 +56,19 @@ def run(arguments: Namespace) -> int:
     limits = limits_of(arguments)
     old, new = _read(arguments.old), _read(arguments.new)
     results: list[Result] = []
-    notes = []
+    notes, doubts = [], []
     if isinstance(old, BenchFile) and isinstance(new, BenchFile):
-        results = compare_rows(old, new, limits)
+        results, doubts = compare_rows(old, new, limits), gaps(old, new)
     elif isinstance(old, _Saved) and isinstance(new, _Saved):
         results = compare_results(_expected(old, new), new.results, typed_limits(arguments))
     else:
         notes.append("llama-bench's own output can be compared only with more of the same")
     if not results:
         notes.append(f"nothing in common: OLD has {_contents(old)}, and NEW has {_contents(new)}")
-    status = _exit_status(results)
-    if isinstance(new, _Saved) and new.problems:
-        notes += [f"in NEW, {problem}" for problem in new.problems]
-        status = status or CANNOT_TELL
+    if isinstance(new, _Saved):
+        doubts += [f"in NEW, {problem}" for problem in new.problems]
+    notes += doubts
+    status = _exit_status(results) or (CANNOT_TELL if doubts else FINE)
     if arguments.json:
         print_json(
             {
@@ -122,11 +123,9 @@ def _read(path: Path) -> _Saved | BenchFile:
     if re.search(r'"format"\s*:', text):
         return _from_record(path) if re.search(r'"results"\s*:', text) else _from_baselines([path])
     with naming(f"cannot read {path}"):
-        if text.strip() in ("", "["):
-            return BenchFile((), cut_short=True)  # What is left when llama-bench fails at once.
         if (bench := parse_llama_bench(text)) is None:
             raise JetsonError(
-                "it is no run record, no baseline, and none of llama-bench's json, jsonl, csv or markdown"
+                "it is no run record, no baseline, and none of llama-bench's json, jsonl, csv, sql or markdown"
             )
     return bench
 

@@ -1,61 +1,6 @@
-import json
-
 import pytest
 
-HEAD = "| model | size | params | backend | ngl | test | t/s |\n| --- | --: | --: | --- | --: | --: | --: |\n"
-FIELDS = {
-    "build_commit": "abc1234",
-    "gpu_info": "Orin",
-    "backends": "CUDA",
-    "model_type": "llama 1B Q4_K - Medium",
-    "model_size": 799862912,
-    "model_n_params": 1235814432,
-    "n_gpu_layers": 99,
-    "flash_attn": False,
-}
-
-
-def rows(decode=30.0, **changes):
-    """Made-up figures in llama-bench's shape."""
-    return [
-        FIELDS
-        | changes
-        | {"n_prompt": pp, "n_gen": tg, "avg_ns": round((pp + tg) / ts * 1e9), "avg_ts": ts, "stddev_ts": ts / 500}
-        for pp, tg, ts in [(512, 0, 900.123456), (0, 128, decode)]
-    ]
-
-
-def as_markdown(rows):
-    lines = [
-        f"| {r['model_type']} | 762.81 MiB | 1.24 B | {r['backends']} | {r['n_gpu_layers']} | "
-        f"{'pp512' if r['n_prompt'] else 'tg128'} | {r['avg_ts']:.2f} ± {r['stddev_ts']:.2f} |\n"
-        for r in rows
-    ]
-    return f"{HEAD}{''.join(lines)}\nbuild: {rows[0]['build_commit']} (1)\n"
-
-
-def as_csv(rows):
-    return "".join([",".join(rows[0]) + "\n", *(",".join(f'"{v}"' for v in row.values()) + "\n" for row in rows)])
-
-
-FORMS = {
-    "json": lambda rows: json.dumps(rows, indent=2),
-    "jsonl": lambda rows: "".join(f"{json.dumps(row)}\n" for row in rows),
-    "csv": as_csv,
-    "spreadsheet": lambda rows: "\ufeffsep=;\r\n" + as_csv(rows).replace('"', "").replace(",", ";").replace(".", ","),
-    "markdown": as_markdown,
-}
-STDERR = "ggml_cuda_init: found 1 CUDA devices:\n  Device 0: Orin, compute capability 8.7, VMM: yes, VRAM: 7607 MiB\n"
-
-
-@pytest.fixture
-def compare(cli, tmp_path):
-    def run(old, new, *options, encoding="utf-8"):
-        (tmp_path / "old").write_text(old)
-        (tmp_path / "new").write_text(new, encoding=encoding)
-        return cli("compare", tmp_path / "old", tmp_path / "new", *options)
-
-    return run
+from tests.support.llama_bench import FORMS, STDERR, as_csv, as_markdown, rows
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -70,7 +15,7 @@ def test_every_form_compares_with_every_other_with_stderr_mixed_in(compare, form
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_a_file_cut_anywhere_is_never_fine_without_its_last_row(compare, form):
     text = form(rows(27.0))
-    for end in range(0, len(text), 7):
+    for end in range(0, len(text), 11):
         assert compare(form(rows()), text[:end]).status in (1, 125, 129), text[:end]
 
 

@@ -1,0 +1,143 @@
+"""A row of llama-bench's output, the same whichever format and build printed it."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pytest_jetson.workloads.phases import Phases
+
+BUILD = "llama.cpp"
+DEFAULT_REPETITIONS = 5
+# Markdown's short headings, and names that changed, under the names that our own records use.
+_RENAMED = {
+    "dev": "device",
+    "devices": "device",
+    "ngl": "GPU layers",
+    "n_gpu_layers": "GPU layers",
+    "backends": "backend",
+    "build_commit": BUILD,
+    "cpu_info": "processor",
+    "model_type": "model",
+    "threads": "n_threads",
+    "fa": "flash_attn",
+    "mmap": "use_mmap",
+    "nkvo": "no_kv_offload",
+    "sm": "split_mode",
+    "lm": "load_mode",
+    "embd": "embeddings",
+    "nopo": "no_op_offload",
+    "noh": "no_host",
+    "rpk": "repack",
+    "ts": "tensor_split",
+    "ot": "tensor_buft_overrides",
+    "fitt": "fit_target",
+    "fitc": "fit_min_ctx",
+}
+_NO_SETTINGS = re.compile(
+    r"$|n_(prompt|gen|depth)$|(avg|stddev|samples)_|test|t/s|size|params|model_(size|n_params)|build_number"
+)
+_HOST_BACKENDS = {"CPU", "BLAS", "RPC"}
+
+
+class UnreadableRow(Exception):
+    """One row cannot be read. The rest of its file can."""
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A line that holds a speed, or a part of a row, and gave no row."""
+
+    line: int
+    why: str
+    n_lines: int = 1
+
+
+@dataclass(frozen=True)
+class Speed:
+    tok_s: float
+    deviation_tok_s: float
+    repetitions: int = DEFAULT_REPETITIONS
+
+
+@dataclass(frozen=True)
+class Row:
+    lines: range  # where it stands in its file, counted from 1
+    model: str  # architecture, quantisation and parameter count, as every build and format gives them
+    size_bytes: float | None
+    workload: Phases
+    speed: Speed
+    columns: Mapping[str, str]  # settings and build
+    hides_defaults: bool = False  # Markdown shows a setting only if it was changed.
+    gpu_failure: str = ""  # the line of the log which says that this row's back end could not start
+
+    @property
+    def gpu_backends(self) -> set[str]:
+        return set(self.columns.get("backend", "unknown").split(",")) - _HOST_BACKENDS
+
+    @property
+    def why_off_the_gpu(self) -> str:
+        """Empty if it ran on a GPU. The backend and ngl columns say only what was built and asked for."""
+        if self.gpu_failure:
+            return f"the log says `{self.gpu_failure}`"
+        if self.columns["device"] == "none":
+            return "the device column (dev) says none"
+        if self.columns.get("GPU layers") == "0":
+            return "the ngl column says 0"
+        if not self.gpu_backends:
+            return f"the backend column says {self.columns['backend']}"
+        return "the gpu_info column is empty" if self.columns.get("gpu_info") == "" else ""
+
+
+def make_row(
+    lines: range,
+    fields: Mapping[str, object],
+    counts: tuple[int, int, int],
+    speed: Speed,
+    size_bytes: float,
+    parameters: float,
+) -> Row:
+    """`counts` are the tokens of the prompt, of the generation and of the depth."""
+    n_prompt, n_gen, n_depth = counts
+    if speed.tok_s == 0 or n_prompt + n_gen == 0:
+        raise UnreadableRow("the row has no tokens or no speed")
+    columns = {
+        _RENAMED.get(name, name): _setting(value) for name, value in fields.items() if not _NO_SETTINGS.match(name)
+    }
+    if columns.get("GPU layers") in ("-1", "99", "999"):
+        columns["GPU layers"] = "all"
+    if not (label := columns.pop("model", "model")):
+        raise UnreadableRow("the row names no model")
+    model = _model_name(label.replace("\N{EN DASH}", "-"), parameters)
+    workload = Phases(n_prompt, n_gen, n_depth)
+    return Row(lines, model, size_bytes or None, workload, speed, {"device": "auto"} | columns)
+
+
+def read_number(name: str, value: object) -> float:
+    """With a decimal point or comma, and with or without separators of thousands."""
+    text = re.sub(r"[\s']", "", str(value))
+    if re.fullmatch(r"\d{1,3}([.,])\d{3}(\1\d{3})+|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(\.\d{3})+,\d+", text):
+        text = text.replace(text.lstrip("0123456789")[0], "")
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < 1e18:
+        raise UnreadableRow(f"expected a number for {name}, got {str(value)[:40]!r}")
+    return number
+
+
+def _model_name(label: str, parameters: float) -> str:
+    # Builds disagree on the size in a model's label, such as "1B" or "?B", so the count of parameters replaces it.
+    words = [word for word in label.split() if not re.fullmatch(r"[\d.?xA-Z]*[\d?][BM]", word)]
+    if parameters:
+        words.insert(1, f"{parameters / 1e9:.2f}B" if parameters >= 1e9 else f"{parameters / 1e6:.0f}M")
+    return " ".join(words)
+
+
+def _setting(value: object) -> str:
+    """One spelling for false, FALSE, 0, 0.00 and 0,00, and one for 2048 and 2 048."""
+    text = "" if value is None else " ".join(str(value).split())
+    if re.fullmatch(r"\d{1,3}( \d{3})+", text):
+        return text.replace(" ", "")
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", {"true": "1", "false": "0"}.get(text.lower(), text))
