@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shlex
+import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,7 +51,7 @@ class Command:
         """The command on one line, without its secrets."""
         return " ".join(self.redact(self.text).split())
 
-    def start(self, port: int | None = None) -> Tethered:
+    def start(self, port: int | None = None, stdout: int = subprocess.PIPE) -> Tethered:
         text, stop = (part if port is None else part.replace(PORT, str(port)) for part in (self.text, self.stop))
         env = {name: value if port is None else value.replace(PORT, str(port)) for name, value in self.env.items()}
         # A container outlives its client. A name could be that of a container that we did not start; this label cannot.
@@ -59,7 +60,9 @@ class Command:
         text = _CONTAINER_RUN.sub(lambda match: f"{match[0]} --label {label}", text)
         ending = Ending(_GRACE_S, stop, " && ".join(_remove_labelled(client, label) for client in clients))
         name = f"`{self.shown[:60]}`"
-        return Tethered(["/bin/sh", "-c", text], {**os.environ, **env}, folder=self.folder, ending=ending, name=name)
+        return Tethered(
+            ["/bin/sh", "-c", text], {**os.environ, **env}, stdout, folder=self.folder, ending=ending, name=name
+        )
 
 
 def _remove_labelled(client: str, label: str) -> str:

@@ -20,6 +20,7 @@ SAMPLING = {"top_k": 40, "top_p": 0.95, "min_p": 0.05, "temperature": 0.8, "seed
 class Supervision:
     stall_timeout_s: float
     tick: Callable[[], None] = lambda: None  # Called often while we wait. It ends the engine by raising.
+    heard: Callable[[str], None] = lambda _: None  # Given each line that the engine's log keeps.
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Supervisor:
         """Add a line to the log. The start of it describes the load, and the end a failure."""
         if text:
             (self._head if len(self._head) < 10_000 else self._tail).append(text[:1000])
+            self._supervision.heard(text)
 
     def progressed(self, phase: str | None = None) -> None:
         self.phase = phase or self.phase

@@ -11,7 +11,7 @@ from pytest_jetson.records.units import format_mhz
 _PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits")
 _CAPS = ("EMC cap", "GPU cap", "CPU cap", "GPU clock under load", "processor")
 _SETTINGS = tuple(field.name for field in fields(Settings))
-_BUILD = ("llama.cpp", "build features", "bindings")
+_BUILD = ("Ollama", "llama.cpp", "build features", "bindings")
 _SYSTEM = ("L4T", "kernel")
 _OTHER = ("*",)  # GGML_* variables, and llama-bench's columns
 
@@ -43,6 +43,7 @@ def _identity(measurement: Measurement) -> dict[str, object]:
         "engine": measurement.engine,
         "test": measurement.test,
         "name": measurement.name,
+        "programs beside": " and ".join(f"`{command}`" for command in measurement.beside) or "none",
         "model sha256": measurement.model.sha256[:16] if measurement.model else None,
         **(vars(measurement.settings) if measurement.settings else {}),
         **(measurement.workload.identity if measurement.workload else {}),
@@ -62,7 +63,7 @@ def changed_and_same(
     changes.sort(key=lambda change: order.index(change.what if change.what in order else "*"))
 
     kept = [name for name in names if before.get(name) == after.get(name)]
-    headlines = ("L4T", "kernel", "llama.cpp", "mode", "GPU cap", "EMC cap", "GPU layers")
+    headlines = ("L4T", "kernel", "Ollama", "llama.cpp", "mode", "GPU cap", "EMC cap", "GPU layers")
     same = [f"{name} {after[name]}" for name in headlines if name in kept]
     if "build features" in kept:
         same.append("build features")

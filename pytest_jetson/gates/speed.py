@@ -44,7 +44,7 @@ def gated_metrics(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
     for metric, comparison in zip(evidence.reference.comparable(new), evidence.comparisons, strict=True):
         figures = _figures(metric, comparison, wording.title)
         if comparison.verdict == "worse":
-            named = metric.finding.startswith(metric.label)
+            named = metric.finding == f"{metric.label}-slower"
             yield Finding(metric.finding, figures if named else f"{metric.label} {figures}", wording.if_intended)
         elif comparison.verdict == "better":
             yield Finding("faster", f"{metric.label} {figures}", wording.if_faster)
@@ -70,7 +70,7 @@ def _figures(metric: Metric, comparison: Comparison, title: str) -> str:
     if comparison.interval:
         interval = f"interval {comparison.interval[0]:+.1%} to {comparison.interval[1]:+.1%}"
     return (
-        f"{format_figure(comparison.new)} {metric.unit} against {title} {format_figure(comparison.old)} "
+        f"{metric.amount(comparison.new)} against {title} {format_figure(comparison.old)} "
         f"({comparison.change:+.1%}, {interval}; tolerance {format_percent(comparison.tolerance)})"
     )
 
@@ -82,8 +82,8 @@ def baseline_noise(evidence: Evidence) -> Iterator[Finding]:
         samples, tolerance = new.samples[metric.name], metric.tolerance(limits)
         if len(samples) >= 3 and (change := detectable_change(new, metric, limits)) > tolerance:
             message = (
-                f"{metric.label} ranged from {format_figure(min(samples))} to {format_figure(max(samples))} "
-                f"{metric.unit} in {len(samples)} rounds, so a later run can detect only a loss of {change:.0%} or "
+                f"{metric.label} ranged from {format_figure(min(samples))} to {metric.amount(max(samples))} "
+                f"in {len(samples)} rounds, so a later run can detect only a loss of {change:.0%} or "
                 f"more (tolerance {format_percent(tolerance)})"
             )
             yield Finding("noisy-baseline", message, "record it again on a quieter machine, or use --jetson-against")

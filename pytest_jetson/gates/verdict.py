@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_jetson.gates import ceiling, memory, output, placement, speed, throttling
+from pytest_jetson.gates import ceiling, memory, output, placement, power, speed, throttling
 from pytest_jetson.gates.causes import changed_and_same
 from pytest_jetson.gates.gate import Evidence, Gate
 from pytest_jetson.gates.metrics import derive_metrics
@@ -13,7 +13,7 @@ from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Observation, Outcome, Result
 from pytest_jetson.records.units import format_figure
 
-_MODULES = (speed, ceiling, output, placement, memory, throttling)
+_MODULES = (speed, ceiling, output, placement, memory, power, throttling)
 GATES = tuple(value for module in _MODULES for value in vars(module).values() if isinstance(value, Gate))
 _KIND_ORDER = (REGRESSION, CONDITIONS, NOTE)
 _PASSED = Outcome()
@@ -81,7 +81,7 @@ def old_and_new(old: Measurement | None, new: Measurement) -> str:
     before, after = derive_metrics(old) if old else {}, derive_metrics(new)
     parts = [
         f"{metric.label} {format_figure(before[metric.name]) if metric.name in before else 'none'} -> "
-        f"{format_figure(after[metric.name])} {metric.unit}"
+        f"{metric.amount(after[metric.name])}"
         for metric in new.gated
     ]
     return f"baseline: {', '.join(parts)}"

@@ -1,10 +1,13 @@
 """The setting in which one test measures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
 from pytest_jetson.board.board import Board
+from pytest_jetson.measure.activity import Activity
+from pytest_jetson.measure.beside import Beside
+from pytest_jetson.measure.lease import wait_until_idle
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding, Refused
 from pytest_jetson.records.limits import Limits
@@ -13,25 +16,6 @@ from pytest_jetson.records.results import Measurement
 
 def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-
-
-class Activity:
-    """Tells the user which round is under way, and what it is doing."""
-
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self.tell = tell
-        self._round = self._text = "starting"
-
-    def round_began(self, text: str) -> None:
-        self._round = self._text = text
-        self.repeat()
-
-    def step_began(self, text: str) -> None:
-        self._text = f"{self._round}, {text}"
-        self.repeat()
-
-    def repeat(self) -> None:
-        self.tell(self._text)
 
 
 @dataclass(frozen=True)
@@ -43,12 +27,21 @@ class MeasureContext:
     state: BoardState
     limits: Limits
     activity: Activity
+    beside: Beside = field(default_factory=Beside)
 
     def blank(self, name: str, engine: str) -> Measurement:
-        return Measurement(self.test, name, engine, self.state, now(), environment=self.board.environment())
+        environment, beside = self.board.environment(), self.beside.names
+        return Measurement(self.test, name, engine, self.state, now(), environment=environment, beside=beside)
 
     def tolerate(self, finding: Finding | None) -> list[Finding]:
         """Raises Refused for a finding that is not waived. One that is comes back, to be shown."""
         if finding and not finding.is_among(self.limits.waive):
             raise Refused(finding)
         return [finding] if finding else []
+
+    def wait_until_idle(self, read_load: Callable[[], float | None]) -> list[Finding]:
+        """With a program beside the test, a busy GPU is what was asked for."""
+        return [] if self.beside.names else self.tolerate(wait_until_idle(read_load))
+
+    def check_beside(self) -> list[Finding]:
+        return [waived for finding in self.beside.endings() for waived in self.tolerate(finding)]

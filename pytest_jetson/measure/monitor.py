@@ -2,29 +2,56 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.measure.context import MeasureContext
 from pytest_jetson.measure.energy import phase_watts
 from pytest_jetson.measure.rounds import Round, summarise
 from pytest_jetson.measure.sampler import Sampler
-from pytest_jetson.records.results import Observation
+from pytest_jetson.records.results import Measurement, Observation
 from pytest_jetson.records.units import MIB
 from pytest_jetson.workloads.protocol import Reading
+
+
+class Watch:
+    """It can be stopped and started again. The power is that of the last stretch, and all else is of them all."""
+
+    def __init__(self, context: MeasureContext) -> None:
+        self._board, self._telemetry = context.board, TelemetryAccumulator(context.state)
+        self._stack = ExitStack()
+        self._lowest_bytes: list[int] = []
+        self._watts: dict[str, float] = {}
+
+    def start(self) -> None:
+        self._stack.enter_context(self._stretch())
+
+    def stop(self) -> None:
+        self._stack.close()
+
+    def measurement(self, blank: Measurement) -> Measurement:
+        headroom_mib = min(self._lowest_bytes) / MIB if self._lowest_bytes else None
+        watched = Round(Reading(figures=self._watts), headroom_mib=headroom_mib)
+        return summarise(blank, [watched], self._telemetry.summary())
+
+    @contextmanager
+    def _stretch(self) -> Iterator[None]:
+        with Sampler(self._board) as sampler:
+            start_s = time.monotonic()
+            with sampler.recording(self._telemetry), sampler.phase("monitor"):
+                yield
+            self._watts = phase_watts("monitor", sampler.power.copy(), start_s, time.monotonic())
+            if sampler.lowest_available_bytes is not None:
+                self._lowest_bytes.append(sampler.lowest_available_bytes)
 
 
 @contextmanager
 def monitor(context: MeasureContext, name: str, deliver: Callable[[Observation], None]) -> Iterator[None]:
     """The observation is delivered however that code ends."""
-    blank, telemetry = context.blank(name, "none"), TelemetryAccumulator(context.state)
-    with Sampler(context.board) as sampler:
-        start_s = time.monotonic()
-        try:
-            with sampler.recording(telemetry), sampler.phase("monitor"):
-                yield
-        finally:
-            lowest = sampler.lowest_available_bytes
-            watts = phase_watts("monitor", sampler.power.copy(), start_s, time.monotonic())
-            watched = Round(Reading(figures=watts), headroom_mib=None if lowest is None else lowest / MIB)
-            deliver(Observation(summarise(blank, [watched], telemetry.summary())))
+    blank, watch = context.blank(name, "none"), Watch(context)
+    watch.start()
+    try:
+        yield
+    finally:
+        watch.stop()
+        deliver(Observation(watch.measurement(blank)))

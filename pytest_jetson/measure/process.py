@@ -11,7 +11,6 @@ from pytest_jetson.gates.placement import offload_finding
 from pytest_jetson.measure import energy
 from pytest_jetson.measure.context import MeasureContext
 from pytest_jetson.measure.diagnosis import diagnose
-from pytest_jetson.measure.lease import wait_until_idle
 from pytest_jetson.measure.rounds import Round
 from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.measure.target import PreparedTarget
@@ -34,6 +33,7 @@ class ProcessRunner:
     ) -> None:
         self.context, self.sampler, self.prepared, self.workload = context, sampler, prepared, workload
         self.blank = prepared.blank(context, name, workload)
+        self.label = prepared.target.kind  # in progress lines
         self.telemetry = TelemetryAccumulator(context.state)
 
     def run_alone(self, work: Callable[[Session, Meter], Reading], check_output: bool) -> Round:
@@ -70,11 +70,12 @@ class ProcessRunner:
         )
 
     def wait_until_idle(self) -> list[Finding]:
-        return self.context.tolerate(wait_until_idle(lambda: self.sampler.sample().gpu_load))
+        return self.context.wait_until_idle(lambda: self.sampler.sample().gpu_load)
 
     def start(self, start: Callable[[Runnable, Supervision], S]) -> S:
         with self.phase("load"):
-            return start(self.workload, Supervision(self.context.limits.stall_timeout, self._tick))
+            context = self.context
+            return start(self.workload, Supervision(context.limits.stall_timeout, self._tick, context.activity.heard))
 
     def warm_up(self, session: Session) -> None:
         with self.phase("warm-up"):
@@ -92,6 +93,7 @@ class ProcessRunner:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
+        self.context.activity.phase_began(self.label, name)
         try:
             with self.sampler.phase(name):
                 yield
@@ -125,6 +127,7 @@ class ProcessRunner:
 
     def _tick(self) -> None:
         self.context.activity.repeat()
+        self.context.check_beside()
         floor = max(min(_WATCHDOG_BYTES, self.context.limits.min_headroom), _LOWEST_WATCHDOG_BYTES)
         available = self.sampler.available_bytes()
         if available is not None and available < floor and (fit := self.prepared.fit):

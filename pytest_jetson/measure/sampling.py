@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Protocol
 
 from pytest_jetson.gates.reference import Reference
-from pytest_jetson.measure.context import Activity, MeasureContext
+from pytest_jetson.measure.activity import Activity
+from pytest_jetson.measure.context import MeasureContext
 from pytest_jetson.measure.lease import wait_until_cool
 from pytest_jetson.measure.rounds import Round, summarise
 from pytest_jetson.measure.sampler import Sampler
@@ -38,8 +39,8 @@ def sample_until_decided(source: RoundSource, limits: Limits, activity: Activity
                 break
         planned = least if len(rounds) < least else f"at most {most}"
         speed = rounds[-1].reading.samples.get("decode_tok_s") if rounds else None
-        so_far = f", decode {format_figure(speed)} tok/s" if speed else ""
-        activity.round_began(f"{source.noun} {len(rounds) + 1} of {planned}{so_far}")
+        so_far = f" (decode was {format_figure(speed)} tok/s)" if speed else ""
+        activity.round_began(f"{source.noun} {len(rounds) + 1} of {planned}{so_far}", len(rounds), least, most)
         rounds.append(source.take(len(rounds), wanted))
     return rounds
 

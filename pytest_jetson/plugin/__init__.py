@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import pytest
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pytest_jetson.plugin.hooks import JetsonPlugin
     from pytest_jetson.plugin.item import ItemState
     from pytest_jetson.plugin.outcome import OutcomeTracker
+    from pytest_jetson.plugin.own_code import Benchmark
 
 TRACKER: pytest.StashKey[OutcomeTracker] = pytest.StashKey()
 RECORD_WRITTEN: pytest.StashKey[bool] = pytest.StashKey()
@@ -131,3 +133,28 @@ def jetson_monitor(request: pytest.FixtureRequest) -> Monitoring:
     from pytest_jetson.plugin.handles import Monitoring
 
     return Monitoring(_state(request))
+
+
+@pytest.fixture
+def jetson_benchmark(request: pytest.FixtureRequest) -> Iterator[Benchmark]:
+    """Like pytest-benchmark's `benchmark`, with a baseline and the board's gates. .figure() gates your own numbers."""
+    from pytest_jetson.plugin.own_code import Benchmark
+
+    # Only on demand: pytest-benchmark warns of a fixture that was not used.
+    with closing(Benchmark(_state(request), lambda: request.getfixturevalue("benchmark"))) as benchmark:
+        yield benchmark
+
+
+@pytest.fixture
+def jetson_beside(request: pytest.FixtureRequest) -> Iterator[Callable[..., None]]:
+    """jetson_beside(command, ready=None) runs a program for the rest of the test. `ready` is text to wait for."""
+    from pytest_jetson.plugin.own_code import start_beside
+
+    state = _state(request)
+
+    def start(command: object, *, ready: str | None = None) -> None:
+        start_beside(state, command, ready)
+
+    start.__qualname__ = "jetson_beside"
+    with closing(state.context.beside):
+        yield start

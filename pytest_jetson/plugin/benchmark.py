@@ -1,4 +1,4 @@
-"""Shows prefill and decode in pytest-benchmark. Only this file uses its private API, and it decides nothing."""
+"""Shows prefill and decode in pytest-benchmark. This uses its private API, and decides nothing."""
 
 import re
 import warnings
@@ -29,9 +29,8 @@ def passing_for_benchmarks(config: pytest.Config, items: Sequence[Any]) -> Itera
             item.fixturenames = names
 
 
-def describe_board(item: pytest.Item, state: BoardState) -> None:
+def describe_board(fixture: object, state: BoardState) -> None:
     """In the row of a test's own `benchmark`."""
-    fixture = getattr(item, "funcargs", {}).get("benchmark")
     getattr(fixture, "extra_info", {}).update(board=state.name, mode=state.mode, simulated=state.simulated)
 
 

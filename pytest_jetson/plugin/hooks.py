@@ -9,7 +9,8 @@ import pytest
 
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.measure.context import Activity, MeasureContext
+from pytest_jetson.measure.activity import Activity
+from pytest_jetson.measure.context import MeasureContext
 from pytest_jetson.measure.resources import ResourceCache
 from pytest_jetson.plugin import TRACKER, benchmark
 from pytest_jetson.plugin.config import RunConfig, read_config
@@ -148,7 +149,7 @@ class JetsonPlugin:
         if (tracker := item.stash.get(TRACKER, None)) and tracker.results is None and self._runs_tests:
             tracker.follow(report, call)
             if call.when == "setup" and report.passed:
-                benchmark.describe_board(item, tracker.state.context.state)
+                benchmark.describe_board(getattr(item, "funcargs", {}).get("benchmark"), tracker.state.context.state)
             report.user_properties += junit.properties(tracker.results or ())
         return report
 

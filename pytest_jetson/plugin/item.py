@@ -1,6 +1,6 @@
 """One test's measurements, and the results that they and its outcome add up to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.plugin import is_calling
 from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.records.board import BoardState
-from pytest_jetson.records.findings import REGRESSION, Finding, Origin, apply_waivers
+from pytest_jetson.records.findings import REGRESSION, Finding, Origin, Refused, apply_waivers
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Cell, Measurement, Observation, Outcome, Result
 from pytest_jetson.store.policy import BaselinePolicy, Entry, judge_test
@@ -97,13 +97,30 @@ class ItemState:
     def deliver(self, observation: Observation, reference: Reference) -> Result:
         """The result as the test sees it. Its last word comes from `results`, once the test has ended."""
         remarks = (*self.config.board.warnings(), *observation.remarks)
-        observation = replace(observation, findings=(*observation.findings, *self._waived), remarks=remarks)
+        findings = (*observation.findings, *self._waived)
+        observation = replace(observation, findings=(*findings, *self._unreported_endings(findings)), remarks=remarks)
         self.entries.append(Entry(observation, reference))
         if not observation.complete:
             self.is_stopped = True
             if is_calling(self.item):
                 self.stop_if_refused()
         return judge(observation, reference, self.context.limits)
+
+    def tolerating(self, check: Callable[[], list[Finding]]) -> None:
+        """Make a check outside any measurement. What it refuses ends the test."""
+        try:
+            self._waived += check()
+        except Refused as refusal:
+            self.deliver(Observation(self._blank(), (refusal.finding,), complete=False), Absent())
+
+    def check_beside_lasted(self) -> None:
+        """For a test whose body has ended. Its own assertions may rest on the programs beside it, too."""
+        reported = [finding for entry in self.entries for finding in entry.observation.findings]
+        if self._context and (endings := self._unreported_endings(reported)):
+            self.entries.append(Entry(Observation(self._blank(), tuple(endings)), Absent()))
+
+    def _unreported_endings(self, findings: Sequence[Finding]) -> list[Finding]:
+        return [] if any(finding.code == "beside-ended" for finding in findings) else self.context.beside.endings()
 
     def stop_if_refused(self) -> None:
         if self.is_stopped:

@@ -35,6 +35,7 @@ class OutcomeTracker:
             self._note_error(_describe(own[0]))
         if not errors:
             state.check_baselines_were_used()
+        state.check_beside_lasted()
         self._entries_told = len(state.entries)
         if isinstance(error, KeyboardInterrupt | pytest.exit.Exception):
             return

@@ -36,7 +36,7 @@ class Progress:
             return f" [{place}]"
         each_s = self._spent_s / self._done
         left_s = each_s * (self._total - self._done) - min(time.monotonic() - self._began_s, each_s)
-        return f" [{place}, about {format_duration(max(left_s, 1))} left]"
+        return f" [{place}, about {format_duration(max(left_s, 1))} left in all]"
 
     def tell(self, text: str) -> None:
         """Speak only after a silence, so that short runs stay quiet."""

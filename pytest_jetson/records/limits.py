@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.records.units import MIB, parse_bytes, parse_fraction, parse_seconds
+from pytest_jetson.records.units import MIB, parse_bytes, parse_fraction, parse_seconds, parse_watts
 
 
 class RoundRange(NamedTuple):
@@ -27,6 +27,7 @@ class Limits(NamedTuple):
     min_headroom: int = 512 * MIB
     max_droop: float = 0.05
     min_ceiling_fraction: float | None = None
+    max_watts: float | None = None
     rounds: RoundRange = RoundRange(3, 10)
     waive: frozenset[str] = frozenset()
     stall_timeout: float = 300.0
@@ -77,6 +78,10 @@ def _parse_floor(value: object) -> float | None:
     return None if as_typed(value).strip().lower() == "off" else parse_fraction(value)
 
 
+def _parse_power(value: object) -> float | None:
+    return None if as_typed(value).strip().lower() == "off" else parse_watts(value)
+
+
 def _parse_deadline(value: object) -> float:
     if (seconds := parse_seconds(value)) == 0:
         raise JetsonError(f"expected a duration above zero, got {value!r}")
@@ -91,12 +96,13 @@ class Limit(NamedTuple):
 LIMITS = {
     "decode_tolerance": Limit(parse_fraction, "how far decode may fall below its baseline (5%)"),
     "prefill_tolerance": Limit(parse_fraction, "how far prefill may fall below its baseline (8%)"),
-    "latency_tolerance": Limit(parse_fraction, "how far a request's median times may rise (8%)"),
-    "energy_tolerance": Limit(parse_fraction, "how far energy per token may rise (10%)"),
+    "latency_tolerance": Limit(parse_fraction, "how far a request's or a call's median times may rise (8%)"),
+    "energy_tolerance": Limit(parse_fraction, "how far energy per token or call may rise (10%)"),
     "memory_tolerance": Limit(parse_fraction, "how far the engine's buffers may grow or headroom shrink (10%)"),
     "min_headroom": Limit(parse_bytes, "memory that must stay available (512MiB)"),
     "max_droop": Limit(parse_fraction, "how far decode may fall during a soak (5%)"),
     "min_ceiling_fraction": Limit(_parse_floor, "share of the bandwidth ceiling that decode must reach (off)"),
+    "max_watts": Limit(_parse_power, "the highest mean power that the module may draw in any phase (off)"),
     "rounds": Limit(_parse_rounds, "fresh processes per measurement, as N or LEAST..MOST (3..10)"),
     "waive": Limit(_parse_codes, "finding codes that are shown but fail nothing, separated by commas"),
     "stall_timeout": Limit(_parse_deadline, "how long an engine may make no progress (300s)"),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.units import format_figure
 
 HIGHER, LOWER = "higher", "lower"
 
@@ -13,7 +14,7 @@ class Metric:
     label: str
     unit: str
     better: str
-    limit: str  # the name of its tolerance
+    limit: str | float  # the name of its tolerance, or for a test's own figure the tolerance itself
     finding: str  # the code for a change past that tolerance
     phase: str  # A workload gates the metrics of the phases that it has.
     from_sensor: bool = False  # Read from the board, so only with one engine on it, and only in a long enough phase.
@@ -22,8 +23,11 @@ class Metric:
     def higher_is_better(self) -> bool:
         return self.better == HIGHER
 
+    def amount(self, value: float) -> str:
+        return f"{format_figure(value)} {self.unit}".rstrip()
+
     def tolerance(self, limits: Limits) -> float:
-        tolerance: float = getattr(limits, self.limit)
+        tolerance: float = getattr(limits, self.limit) if isinstance(self.limit, str) else self.limit
         return tolerance
 
 
@@ -42,6 +46,8 @@ _ROWS = (
     Metric("ttft_p50_ms", "time to first token", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
     Metric("itl_p50_ms", "inter-token latency", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
     Metric("latency_p50_ms", "request latency", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
+    Metric("call_p50_ms", "call latency", "ms", LOWER, "latency_tolerance", "latency-higher", "call"),
+    Metric("call_mj", "call energy", "mJ", LOWER, "energy_tolerance", "energy-higher", "call", from_sensor=True),
     _energy("decode"),
     _energy("prefill"),
     _energy("request"),

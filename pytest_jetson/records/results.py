@@ -42,6 +42,7 @@ class Measurement:
     long_fingerprint: tuple[Prediction, ...] = ()  # after a whole micro-batch, where a GPU is used
     finite: bool = True
     token_ms: tuple[tuple[float, ...], ...] = ()  # of each round's decode
+    beside: tuple[str, ...] = ()  # the commands of the programs that ran meanwhile
 
     @property
     def rounds(self) -> int:

@@ -42,10 +42,30 @@ def parse_seconds(value: object) -> float:
     return number * _SECONDS[unit]
 
 
-def parse_gb_s(value: object) -> float:
+def parse_milliseconds(value: object) -> float:
+    """A bare number is in seconds, as in every duration. A large one may well be meant as milliseconds."""
     number, unit = _split(value)
-    if unit not in ("", "gb/s") or number == 0:
-        raise JetsonError(f"expected a bandwidth such as 40GB/s, got {value!r}")
+    if unit not in _SECONDS or (unit == "" and number >= 10):
+        raise JetsonError(f"expected a time with its unit, such as 800ms or 2s, got {value!r}")
+    return round(number * _SECONDS[unit] * 1000, 6)
+
+
+def parse_tok_s(value: object) -> float:
+    return _positive(value, "tok/s", "a speed such as 20 or 20tok/s")
+
+
+def parse_watts(value: object) -> float:
+    return _positive(value, "w", "a power such as 15 or 15W")
+
+
+def parse_gb_s(value: object) -> float:
+    return _positive(value, "gb/s", "a bandwidth such as 40GB/s")
+
+
+def _positive(value: object, its_unit: str, expected: str) -> float:
+    number, unit = _split(value)
+    if unit not in ("", its_unit) or number == 0:
+        raise JetsonError(f"expected {expected}, got {value!r}")
     return number
 
 

@@ -10,6 +10,7 @@ from pytest_jetson.records.findings import Finding, Scope
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.metrics import METRICS
 from pytest_jetson.records.results import Measurement, Observation, Result, cell_key, series_key
+from pytest_jetson.workloads.own_code import Calls
 from pytest_jetson.workloads.phases import Phases
 from pytest_jetson.workloads.requests import Requests
 
@@ -32,8 +33,8 @@ def _from_metrics(result: Result) -> Measurement:
         name: (value,) for name, value in result.metrics.items() if name in METRICS and value > 0
     }
     # The counts are not known. The kind says which figures are gated.
-    is_request = any(METRICS[name].phase == "request" for name in samples)
-    workload = (Requests(1, 2, 1) if is_request else Phases(1, 1)) if samples else None
+    kinds = Requests(1, 2, 1), Calls(), Phases(1, 1)
+    workload = next((kind for kind in kinds if any(metric.name in samples for metric in kind.gated)), None)
     return Measurement(result.test, result.name, result.engine, board, "", workload=workload, samples=samples)
 
 

@@ -20,7 +20,7 @@ Number = Annotated[float, Meta(ge=-1e18, le=1e18)]
 Positive = Annotated[float, Meta(ge=1e-15, le=1e15)]
 Count = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Column = tuple[Number | None, ...]
-_RATES_AND_TIMES = ("_tok_s", "_ms", "_mj_per_token")  # Their logarithms are taken.
+_RATES_AND_TIMES = ("_tok_s", "_ms", "_mj", "_mj_per_token")  # Their logarithms are taken.
 
 
 class Board(Struct, kw_only=True):
@@ -71,6 +71,9 @@ class Workload(Struct, kw_only=True):
     n_depth: Count = 0
     repetitions: Count = 1
     duration_s: Number | None = None
+    figure: str | None = None
+    better: str | None = None
+    tolerance: Annotated[float, Meta(ge=0, lt=1)] | None = None
 
 
 class Load(Struct, kw_only=True):
@@ -152,14 +155,16 @@ class Measurement(Struct, kw_only=True):
     long_fingerprint: tuple[Prediction, ...] = ()
     finite: bool = True
     token_ms: tuple[tuple[Number, ...], ...] = ()
+    beside: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        self.samples = {name: _samples(name, values) for name, values in self.samples.items()}
+        figure = self.workload.figure if self.workload else None
+        self.samples = {name: _samples(name, values, name == figure) for name, values in self.samples.items()}
 
 
-def _samples(name: str, values: object) -> tuple[float, ...]:
+def _samples(name: str, values: object, is_figure: bool) -> tuple[float, ...]:
     try:
-        kind = tuple[Positive, ...] if name.endswith(_RATES_AND_TIMES) else tuple[Number, ...]
+        kind = tuple[Positive, ...] if is_figure or name.endswith(_RATES_AND_TIMES) else tuple[Number, ...]
         checked: tuple[float, ...] = convert(values, kind)
     except ValidationError as error:
         raise ValueError(f"samples.{name}: {error}") from None

@@ -11,7 +11,7 @@ from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.settings import require_count
 from pytest_jetson.records.telemetry import Thinned
-from pytest_jetson.records.units import format_figure
+from pytest_jetson.records.units import format_duration, format_figure
 from pytest_jetson.workloads.protocol import Meter, Reading, Runnable
 
 SOAK_ENDS = 5  # repetitions that are compared at each end
@@ -53,7 +53,9 @@ class Soak(Runnable):
                 timing = session.decode()
                 finite = finite and timing.finite
                 log.add(timing.tok_s)
-                meter.say(f"soak repetition {log.count}, {format_figure(timing.tok_s)} tok/s")
+                left_s = max(deadline - timing.end_s, (self.repetitions - log.count) * timing.seconds, 1)
+                speed = f"{format_figure(timing.tok_s)} tok/s"
+                meter.say(f"soak repetition {log.count} at {speed}, about {format_duration(left_s)} left")
                 stretch_s = stretch_s or timing.start_s
                 if watts := meter.watts("decode", stretch_s, timing.end_s):
                     log.add_watts(watts)

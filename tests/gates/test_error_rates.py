@@ -15,7 +15,7 @@ import pytest
 
 from pytest_jetson.gates.reference import Paired, Stored, Superseded
 from pytest_jetson.gates.verdict import judge
-from pytest_jetson.measure.context import Activity
+from pytest_jetson.measure.activity import Activity
 from pytest_jetson.measure.rounds import Round, summarise
 from pytest_jetson.measure.sampling import sample_until_decided
 from pytest_jetson.records.limits import Limits

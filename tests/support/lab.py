@@ -20,7 +20,8 @@ import pytest_benchmark.plugin  # noqa: F401
 import scipy.special  # noqa: F401
 
 import pytest_jetson.plugin.handles
-import pytest_jetson.plugin.hooks  # noqa: F401
+import pytest_jetson.plugin.hooks
+import pytest_jetson.plugin.own_code  # noqa: F401
 from pytest_jetson.measure import energy, sampler
 from pytest_jetson.sim.tree import create_board
 

@@ -1,7 +1,7 @@
 """A live A/B: the old engine and the new, measured in one run and judged by their paired ratios."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from pytest_jetson.engines.llama_cpp.log import ran_out_of_memory
@@ -24,10 +24,11 @@ class _Crowded(Exception):
 class PairSource:
     """A fresh pair of processes is one sample. Which of the two starts first alternates."""
 
-    noun = "old against new, pair"
+    noun = "pair"
 
     def __init__(self, old: ProcessRunner, new: ProcessRunner) -> None:
         self._old, self._new = old, new
+        old.label, new.label = f"old {old.label}", f"new {new.label}"
         self.blank = new.blank
         self._in_turns = new.workload if isinstance(new.workload, RunsInTurns) and _can_take_turns(old, new) else None
         self.manner = "old and new took short turns" if self._in_turns else "old and new alternated whole rounds"
@@ -89,7 +90,11 @@ class PairSource:
                     runner.warm_up(session)
                 blamed = _blaming(is_old, crowded=True)
                 sides.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
-            return workload.run_in_turns(Interleaved(sides, order.index(self._old), index, sampler.phase), wanted)
+            return workload.run_in_turns(Interleaved(sides, order.index(self._old), index, self._phase), wanted)
+
+    def _phase(self, name: str) -> AbstractContextManager[None]:
+        self._new.context.activity.phase_began("old and new in turns", name)
+        return self._new.sampler.phase(name)
 
 
 def measure_pairs(old: ProcessRunner, new: ProcessRunner) -> tuple[Observation, Paired]:

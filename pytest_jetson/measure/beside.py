@@ -1,0 +1,105 @@
+"""The user's other programs, which run for the rest of a test."""
+
+import os
+import pty
+import re
+import sys
+import threading
+import time
+import tty
+from collections.abc import Callable
+from contextlib import suppress
+
+from pytest_jetson.engines.command import Command
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.findings import Finding
+
+_KEPT_BYTES = 1 << 14
+_COLOURS = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_POLL_S = 0.02
+
+
+class BesideProgram:
+    def __init__(self, command: Command, ready: str | None) -> None:
+        self._redact = command.redact
+        # Another checkout or virtual environment is the same program.
+        self.name = command.shown.replace(sys.executable, "python").replace(f"{command.folder}{os.sep}", "")
+        self._ready_text, self._is_ready = ready, ready is None
+        self._output = b""
+        # Into a pipe, most programs hold their lines back, and `ready` would wait for ever.
+        ours, theirs = pty.openpty()
+        try:
+            tty.setraw(theirs)
+            self._tethered = command.start(stdout=theirs)
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        self._started_s = time.monotonic()
+        self._reader = threading.Thread(target=self._read, args=(ours,), daemon=True, name="pytest-jetson-beside")
+        self._reader.start()
+        self._ending: Finding | None = None
+
+    def wait_until_ready(self, timeout_s: float, tell: Callable[[str], None]) -> None:
+        """Returns early if the program ends."""
+        while not self._is_ready and not self.ending():
+            last = "".join(f". It last printed: {line}" for line in self._last_lines(1))
+            if time.monotonic() - self._started_s > timeout_s:
+                raise JetsonError(
+                    f"`{self.name}` did not print {self._ready_text!r} within {timeout_s:g} s{last}\n"
+                    "If it is only slow, raise --jetson-stall-timeout"
+                )
+            tell(f"waiting for `{self.name[:60]}` to print {self._ready_text!r}{last}")
+            time.sleep(_POLL_S)
+
+    def ending(self) -> Finding | None:
+        if self._ending is None and (status := self._tethered.process.poll()) is not None:
+            self._reader.join(0.5)  # for its last words
+            how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
+            when = "the test ended" if self._is_ready else f"it printed {self._ready_text!r}"
+            message = "\n".join([f"`{self.name}` {how} before {when}", *self._last_lines(4)])
+            remedy = "it must run in the foreground for as long as the test does: loop its input, and drop any & or -d"
+            self._ending = Finding("beside-ended", message, remedy if status == 0 else "")
+        return self._ending
+
+    def close(self) -> list[str]:
+        """Gives whatever went wrong."""
+        return self._tethered.close()
+
+    def _last_lines(self, count: int) -> list[str]:
+        text = self._redact(_COLOURS.sub(b"", self._output).decode(errors="replace"))
+        return [line.strip()[:200] for line in text.splitlines() if line.strip()][-count:]
+
+    def _read(self, terminal: int) -> None:
+        """All the time, or the program would block once the terminal is full."""
+        with suppress(OSError):  # A terminal that nobody holds any more answers EIO.
+            while chunk := os.read(terminal, 65536):
+                output = self._output + chunk
+                if self._ready_text and not self._is_ready:
+                    self._is_ready = os.fsencode(self._ready_text) in _COLOURS.sub(b"", output)
+                self._output = output[-_KEPT_BYTES:]
+        os.close(terminal)
+
+
+class Beside:
+    """One test's programs."""
+
+    def __init__(self) -> None:
+        self._programs: list[BesideProgram] = []
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(sorted(program.name for program in self._programs))
+
+    def start(self, command: Command, ready: str | None) -> BesideProgram:
+        self._programs.append(program := BesideProgram(command, ready))
+        return program
+
+    def endings(self) -> list[Finding]:
+        return [finding for program in self._programs if (finding := program.ending())]
+
+    def close(self) -> None:
+        programs, self._programs = self._programs, []
+        if problems := [problem for program in reversed(programs) for problem in program.close()]:
+            raise JetsonError("; ".join(problems))

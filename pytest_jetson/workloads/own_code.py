@@ -1,0 +1,75 @@
+"""`jetson_benchmark`: the user's own callable, and figures that the user measured. Neither runs on an engine."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from numbers import Real
+from statistics import geometric_mean
+
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.metrics import HIGHER, LOWER, METRICS, Metric
+from pytest_jetson.records.workload import Workload
+
+CALL = "call"
+MOST_SAMPLES = 20
+_MOST_VALUES = 1_000_000
+# Gates and reports would take a figure of one of these names for the board's or an engine's.
+_OURS = re.compile(
+    r"(headroom|buffers|mem_free|cma_free|swap_growth|swapped_in)_mib|(first|last)_five_tok_s|ttft_p90_ms|peak_temp_c"
+    r"|held_\w+_mhz|over_current_per_s|bandwidth_gb_s|ridge_ops_per_byte|ceiling_\w+|(monitor|call|decode)_w(_.*)?"
+)
+
+
+@dataclass(frozen=True)
+class Calls(Workload):
+    method = "calls"
+
+    @property
+    def gated(self) -> tuple[Metric, ...]:
+        return tuple(metric for metric in METRICS.values() if metric.phase == CALL)
+
+
+@dataclass(frozen=True)
+class Figure(Workload):
+    method = "figure"
+    figure: str
+    better: str
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        name = self.figure
+        if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > 100:
+            raise JetsonError(f"a figure's name must be a line of up to 100 characters, such as 'fps', got {name!r}")
+        if name in METRICS or _OURS.fullmatch(name):
+            raise JetsonError(f"{name} is the name of a metric of pytest-jetson's own. Try 'app_{name}'")
+        if self.better not in (HIGHER, LOWER):
+            raise JetsonError(f"better must be {HIGHER!r} or {LOWER!r}, got {self.better!r}")
+
+    @property
+    def gated(self) -> tuple[Metric, ...]:
+        return (Metric(self.figure, self.figure, "", self.better, self.tolerance, "figure-worse", phase=""),)
+
+    @property
+    def identity(self) -> dict[str, object]:
+        return {"method": self.method, "better": self.better}
+
+
+def positive_numbers(samples: object) -> list[float]:
+    if not isinstance(samples, Iterable) or isinstance(samples, str | bytes | dict) or getattr(samples, "ndim", 1) != 1:
+        raise JetsonError(f"samples must be a list of numbers, one from each repetition, got {samples!r:.80}")
+    values = list(islice(samples, _MOST_VALUES + 1))
+    if not 2 <= len(values) <= _MOST_VALUES:
+        count = len(values) if len(values) < 2 else "more"
+        raise JetsonError(f"it takes from 2 to {_MOST_VALUES:,} samples to tell a change from noise, got {count}")
+    for index, value in enumerate(values):
+        if isinstance(value, bool) or not isinstance(value, Real) or not 1e-15 <= value <= 1e15:  # type: ignore[operator]
+            raise JetsonError(f"each sample must be a number from 1e-15 to 1e15, and samples[{index}] is {value!r:.80}")
+    return [float(value) for value in values]
+
+
+def in_blocks(values: Sequence[float]) -> list[float]:
+    """Neighbours, such as consecutive frames, move together. One by one they would show far too little noise."""
+    count = min(len(values), MOST_SAMPLES)
+    edges = [len(values) * index // count for index in range(count + 1)]
+    return [geometric_mean(values[first:end]) for first, end in pairwise(edges)]
