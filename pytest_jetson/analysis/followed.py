@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pytest_jetson.records.limits import Limits
-from pytest_jetson.records.metrics import METRICS
+from pytest_jetson.records.limits import LIMITS, Limits
+from pytest_jetson.records.metrics import HIGHER, LOWER, METRICS, Metric
 from pytest_jetson.records.results import Result
 
 
@@ -20,32 +20,29 @@ class Followed(NamedTuple):
         return round(-change if self.higher_is_better else change, 9) > self.tolerance
 
 
-_MEMORY = {
-    "headroom_mib": ("headroom", True, "headroom-shrank"),
-    "buffers_mib": ("engine buffers", False, "memory-grew"),
-}
-TOLERANCES = (*dict.fromkeys(gated.limit for gated in METRICS.values()), "memory_tolerance")
+# A baseline gates these by gates of their own, without an interval.
+_MEMORY = (
+    Metric("headroom_mib", "headroom", "MiB", HIGHER, "memory_tolerance", "headroom-shrank", ""),
+    Metric("buffers_mib", "engine buffers", "MiB", LOWER, "memory_tolerance", "memory-grew", ""),
+)
+TOLERANCES = tuple(name for name in LIMITS if name.endswith("_tolerance"))
 
 
 def followed_names(result: Result) -> list[str]:
-    """Those that a baseline gates."""
-    m = result.measurement
-    return [
-        name
-        for name in (*([metric.name for metric in m.gated] if m and m.samples else METRICS), *_MEMORY)
-        if name in result.metrics
-    ]
+    return [metric.name for metric in _gated(result)]
 
 
 def followed_metrics(result: Result, typed_limits: Mapping[str, str]) -> list[Followed]:
     """`typed_limits` take the place of those that the result was judged by."""
     typed = {name: text for name, text in {**result.limits, **typed_limits}.items() if name in TOLERANCES}
     limits = Limits().overridden(typed)
-    return [_followed(name, limits) for name in followed_names(result)]
+    return [
+        Followed(metric.name, metric.label, metric.unit, metric.higher_is_better, metric.finding, tolerance)
+        for metric in _gated(result)
+        if (tolerance := metric.tolerance(limits)) is not None
+    ]
 
 
-def _followed(name: str, limits: Limits) -> Followed:
-    if gated := METRICS.get(name):
-        return Followed(name, gated.label, gated.unit, gated.higher_is_better, gated.finding, gated.tolerance(limits))
-    label, higher_is_better, code = _MEMORY[name]
-    return Followed(name, label, "MiB", higher_is_better, code, limits.memory_tolerance)
+def _gated(result: Result) -> list[Metric]:
+    m = result.measurement
+    return [metric for metric in (*((m and m.gated) or METRICS.values()), *_MEMORY) if metric.name in result.metrics]

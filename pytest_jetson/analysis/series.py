@@ -9,11 +9,12 @@ from typing import NamedTuple
 from pytest_jetson.analysis.followed import followed_names
 from pytest_jetson.analysis.times import parse_time
 from pytest_jetson.errors import naming
-from pytest_jetson.records.findings import Finding, Scope
+from pytest_jetson.records.findings import CONDITIONS, NOTE, Finding, Scope
 from pytest_jetson.records.results import Measurement, Result, RunRecord, cell_key, series_key
+from pytest_jetson.records.telemetry import Telemetry
 
-# Besides bad conditions, these say that a figure is not the software's real speed.
-_SPOILING = {"throttled", "wrong-output"}
+# These are about the comparison. To leave out `inconclusive` would drop just the runs that lie near the tolerance.
+_OF_THE_BASELINE = {"no-baseline", "baseline-mismatch", "baseline-unreadable", "inconclusive"}
 
 
 class Point(NamedTuple):
@@ -24,6 +25,7 @@ class Point(NamedTuple):
     values: dict[str, float]
     baselines: dict[str, float]  # what the values were compared with
     setup: Measurement | None  # what ran where, without what was measured
+    commit: str | None
     left_out: tuple[str, ...]  # why its figures do not count; empty if they do
 
 
@@ -39,18 +41,17 @@ class Series:
 
 def why_left_out(result: Result) -> tuple[str, ...]:
     """A run that merely lacked a baseline, or failed against one, was measured as well as any other."""
-    codes = [
-        finding.code
-        for finding in result.findings
-        if finding.fails and (finding.code in _SPOILING or finding.scope is Scope.BOARD or _is_gap(finding))
-    ]
+    codes = [finding.code for finding in result.findings if finding.fails and _spoils(finding)]
     if not codes and not (result.complete and result.name):
-        codes = [finding.code for finding in result.findings if finding.kind != "note"][:1] or ["ended early"]
+        codes = [finding.code for finding in result.findings if finding.kind != NOTE][:1] or ["ended early"]
     return tuple(dict.fromkeys(codes))
 
 
-def _is_gap(finding: Finding) -> bool:
-    return finding.code == "unmonitored" and not finding.settled_by_update
+def _spoils(finding: Finding) -> bool:
+    """Most regressions do not: a fall back to the CPU, say, is a step to be dated."""
+    if finding.kind == CONDITIONS:
+        return finding.code not in _OF_THE_BASELINE and not finding.settled_by_update
+    return finding.scope is Scope.BOARD or finding.code == "wrong-output"
 
 
 class SeriesCollector:
@@ -76,7 +77,7 @@ class SeriesCollector:
             if points and points[-1].setup == setup:
                 setup = points[-1].setup
             baselines = {sys.intern(comparison.metric): comparison.old for comparison in result.comparisons}
-            points.append(Point(at, measured_at, values, baselines, setup, why_left_out(result)))
+            points.append(Point(at, measured_at, values, baselines, setup, record.commit, why_left_out(result)))
             rank = not points[-1].left_out, at
             if key not in self._latest or rank >= self._latest[key][0]:
                 self._latest[key] = rank, result
@@ -99,9 +100,17 @@ class SeriesCollector:
 
 def _setup(m: Measurement) -> Measurement:
     """The same from night to night unless something changed, so that one copy can serve many points."""
-    board = replace(m.board, bandwidth_gb_s=None)
-    return Measurement(
-        m.test, m.name, m.engine, board, "", m.model, m.settings, m.workload, environment=m.environment, load=m.load
+    return replace(
+        m,
+        board=replace(m.board, bandwidth_gb_s=None),
+        telemetry=m.telemetry and Telemetry(held_gpu_hz=m.telemetry.held_gpu_hz),
+        measured_at="",
+        samples={},
+        figures={},
+        budget=None,
+        fingerprint=(),
+        long_fingerprint=(),
+        token_ms=(),
     )
 
 

@@ -10,6 +10,8 @@ from pytest_jetson.analysis.series import Point, Series
 from pytest_jetson.gates.causes import changed_and_same, identity_changes
 from pytest_jetson.records.results import Change
 
+_SHORT_COMMIT = 10
+
 
 @dataclass(frozen=True)
 class Movement:
@@ -83,4 +85,6 @@ def changes_between(before: Point, after: Point, code: str) -> tuple[Change, ...
         asked = identity_changes(before.setup, after.setup)
         named = {change.what for change in asked}
         changes = [*asked, *(c for c in changed_and_same(before.setup, after.setup, [code])[0] if c.what not in named)]
+    if before.commit and after.commit and before.commit != after.commit:
+        changes.append(Change("commit", before.commit[:_SHORT_COMMIT], after.commit[:_SHORT_COMMIT]))
     return tuple(changes)

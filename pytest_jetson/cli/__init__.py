@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from pytest_jetson.cli import accept, capture, compare, doctor, fit, init, inspect, report, restore
+from pytest_jetson.cli import accept, capture, compare, doctor, fit, history, init, inspect, pick, report, restore
 from pytest_jetson.errors import JetsonError
 
 _COMMANDS = {
@@ -20,6 +20,8 @@ _COMMANDS = {
     "accept": accept,
     "inspect": inspect,
     "report": report,
+    "history": history,
+    "pick": pick,
 }
 
 

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_jetson.atomic import is_stream
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.context import now
 from pytest_jetson.plugin.config import RunConfig
+from pytest_jetson.plugin.git import current_commit
 from pytest_jetson.plugin.header import described
 from pytest_jetson.records.results import Cell, Finished, Result, RunRecord
 from pytest_jetson.store.runs import GrowingRecord, read_run, write_run
@@ -33,10 +35,11 @@ def _resumed(config: RunConfig, blank: RunRecord) -> RunRecord:
 
 
 class RunRecorder:
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, rootdir: Path) -> None:
         board, self._path = config.board, config.json
         setup = _setup(config) if self._path else {}
-        self._blank = RunRecord((), now(), board.name, board.identity.simulated, board.unit, setup)
+        commit = current_commit(rootdir) if self._path else None
+        self._blank = RunRecord((), now(), board.name, board.identity.simulated, board.unit, setup, commit=commit)
         earlier = _resumed(config, self._blank)
         self._results = list(earlier.results)
         self._finished = list(earlier.finished)

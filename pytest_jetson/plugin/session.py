@@ -29,7 +29,7 @@ from pytest_jetson.report.terminal import Line
 class SessionHooks:
     def __init__(self, pytest_config: pytest.Config, config: RunConfig, progress: Progress) -> None:
         self._pytest_config, self._config, self._progress = pytest_config, config, progress
-        self.recorder = RunRecorder(config)
+        self.recorder = RunRecorder(config, pytest_config.rootpath)
         self.collected = CollectedTests(pytest_config)
         self.resumed = False  # whether finished tests were kept from an earlier run
         self._lease = BoardLease(config.board, config.lock_clocks, progress.tell, progress.announce)

@@ -21,6 +21,12 @@ class ModelInfo:
 
 
 @dataclass(frozen=True)
+class FirstBaseline:
+    measured_at: str
+    figures: dict[str, float]  # the gated ones
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The evidence from one call of a fixture. A baseline is one of these without its traces."""
 
@@ -43,6 +49,7 @@ class Measurement:
     finite: bool = True
     token_ms: tuple[tuple[float, ...], ...] = ()  # of each round's decode
     beside: tuple[str, ...] = ()  # the commands of the programs that ran meanwhile
+    first: FirstBaseline | None = None  # only in a baseline that took another's place
 
     @property
     def rounds(self) -> int:
@@ -201,3 +208,4 @@ class RunRecord:
     finished: tuple[Finished, ...] = ()
     pending: tuple[Cell, ...] = ()  # selected, but not run when the record was written
     problems: tuple[str, ...] = ()  # what failed the run outside any test
+    commit: str | None = None  # of the user's checkout, if the suite is in one

@@ -136,6 +136,11 @@ class Prediction(Struct, kw_only=True):
     logprobs: Annotated[tuple[float, ...], Meta(min_length=1)]
 
 
+class FirstBaseline(Struct, kw_only=True):
+    measured_at: str
+    figures: dict[str, Positive]
+
+
 class Measurement(Struct, kw_only=True):
     test: str
     name: str
@@ -156,6 +161,7 @@ class Measurement(Struct, kw_only=True):
     finite: bool = True
     token_ms: tuple[tuple[Number, ...], ...] = ()
     beside: tuple[str, ...] = ()
+    first: FirstBaseline | None = None
 
     def __post_init__(self) -> None:
         figure = self.workload.figure if self.workload else None
@@ -250,4 +256,5 @@ class RunRecord(Struct, kw_only=True):
     finished: tuple[Finished, ...] = ()
     pending: tuple[Cell, ...] = ()
     problems: tuple[str, ...] = ()
+    commit: str | None = None
     results: Annotated[tuple[Result, ...], Meta(max_length=MOST_RESULTS)]

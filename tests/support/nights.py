@@ -1,8 +1,10 @@
-"""Made-up decode speeds of 60 nightly runs, with 1% noise. Each function takes a numpy random generator."""
+"""Made-up nightly runs: decode speeds of 60 nights with 1% noise, from a numpy random generator, and their records."""
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 import numpy as np
+
+from tests.support.made_up import record
 
 NIGHTS = 60
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=timezone.utc)
@@ -27,3 +29,16 @@ def wild_night(draw):
     values = flat(draw)
     values[draw.integers(NIGHTS)] *= 1 - draw.uniform(0.04, 0.4)
     return values
+
+
+def write_nights(folder, nights, commits=None):
+    """A record for each night's results. `commits` gives a night's commit from its number."""
+    return [
+        record(
+            folder / f"{night}.json",
+            *results,
+            started_at=(FIRST_NIGHT + timedelta(night)).isoformat(),
+            commit=commits and commits(night),
+        )
+        for night, results in enumerate(nights)
+    ]

@@ -1,0 +1,47 @@
+"""Find the steps and slow drifts in run records, and say what changed at each.
+
+Exits 1 if the latest level of any figure is worse than its first by more than the tolerance.
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from pytest_jetson.analysis.followed import TOLERANCES
+from pytest_jetson.analysis.series import SeriesCollector
+from pytest_jetson.analysis.times import parse_time
+from pytest_jetson.cli.arguments import add_limits, limits_of, print_json, typed_limits
+from pytest_jetson.cli.records import add_records, read_all
+from pytest_jetson.errors import JetsonError, naming
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_records(parser)
+    parser.add_argument("--since", metavar="DATE", help="leave out the runs before this date, such as 2026-03-31")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--csv", action="store_true", help="print a row for every run of every measurement")
+    form.add_argument("--json", action="store_true", help="print JSON")
+    add_limits(parser, TOLERANCES)
+
+
+def run(arguments: Namespace) -> int:
+    # These load numpy, which the other commands start faster without.
+    from pytest_jetson.analysis.history import History
+    from pytest_jetson.report.history import history_csv, history_json, history_text
+
+    limits_of(arguments)  # A mistyped limit is refused before any record is read.
+    with naming("--since"):
+        since = None if arguments.since is None else parse_time(arguments.since)
+    collector = SeriesCollector(since)
+    read_all(arguments.records, collector.add)
+    history = History(collector.series(), typed_limits(arguments))
+    if not history.series:
+        raise JetsonError(f"the records hold no result{f' since {arguments.since}' if since else ''}")
+    if arguments.csv:
+        sys.stdout.write(history_csv(history))
+    elif arguments.json:
+        print_json(history_json(history))
+    else:
+        print(history_text(history))
+    if not history.trends:
+        raise JetsonError("nothing could be judged: every result was left out, or has no figure that is gated")
+    return int(history.worse)

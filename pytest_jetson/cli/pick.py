@@ -1,0 +1,64 @@
+"""Pick the best measured configuration within limits of speed, time to first token, watts and headroom.
+
+Exits 1 if there is none.
+"""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pytest_jetson.analysis.choice import GOALS, Bound, choose
+from pytest_jetson.cli.arguments import add_json
+from pytest_jetson.cli.records import add_records, read_all
+from pytest_jetson.errors import naming
+from pytest_jetson.records.results import RunRecord
+from pytest_jetson.records.units import MIB, parse_bytes, parse_milliseconds, parse_tok_s, parse_watts
+from pytest_jetson.report.choice import choice_json, choice_text
+from pytest_jetson.report.merge import merge
+
+
+class _Limit(NamedTuple):
+    metavar: str
+    parse: Callable[[str], float]
+    metric: str
+    label: str
+    unit: str
+    help: str
+
+
+_LIMITS = {
+    "--min-decode": _Limit("N", parse_tok_s, "decode_tok_s", "decode", "tok/s", "the least decode speed, in tok/s"),
+    "--max-ttft": _Limit(
+        "TIME", parse_milliseconds, "ttft_p50_ms", "TTFT", "ms", "the longest median time to first token, such as 800ms"
+    ),
+    "--max-watts": _Limit("N", parse_watts, "decode_w", "power", "W", "the module's highest mean power while decoding"),
+    "--min-headroom": _Limit(
+        "SIZE", lambda text: parse_bytes(text) / MIB, "headroom_mib", "headroom", "MiB", "the least memory left: 1GiB"
+    ),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_records(parser)
+    for flag, limit in _LIMITS.items():
+        parser.add_argument(flag, dest=limit.metric, metavar=limit.metavar, help=limit.help)
+    parser.add_argument("--best", choices=GOALS, default="speed", help="most tokens a second, or a joule (speed)")
+    parser.add_argument("--workload", metavar="NAME", help="the one to compare on, such as pp512-tg128 (the largest)")
+    add_json(parser)
+
+
+def _bounds(arguments: Namespace) -> Iterator[Bound]:
+    for flag, limit in _LIMITS.items():
+        if (text := getattr(arguments, limit.metric)) is not None:
+            with naming(flag):
+                yield Bound(limit.metric, limit.label, limit.unit, flag.startswith("--min"), limit.parse(text))
+
+
+def run(arguments: Namespace) -> int:
+    bounds = list(_bounds(arguments))
+    runs: list[RunRecord] = []
+    read_all(arguments.records, runs.append)
+    choice = choose(merge(runs).results, GOALS[arguments.best], bounds, arguments.workload)
+    print(json.dumps(choice_json(choice), indent=2) if arguments.json else choice_text(choice))
+    return int(choice.best is None)

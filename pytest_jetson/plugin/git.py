@@ -1,0 +1,14 @@
+"""The user's commit, which `history` names among the causes of a step."""
+
+import subprocess
+from pathlib import Path
+
+
+def current_commit(folder: Path) -> str | None:
+    """None outside a checkout, before its first commit, and without git."""
+    try:
+        argv = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+        done = subprocess.run(argv, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode().strip()
