@@ -1,10 +1,13 @@
 # One job a board, then one report. Each runner is a Jetson with its board's name as a label, and with a
 # virtual environment in ~/venv that holds the CUDA build of llama-cpp-python, pytest-jetson and jinja2.
+# The runner labelled `lab` is any one machine with pytest-jetson in ~/venv. It keeps the history.
 name: jetson
 
 on:
   push:
     branches: [main]
+  schedule:
+    - cron: "17 2 * * *"
   workflow_dispatch:
     inputs:
       accept:
@@ -13,6 +16,7 @@ on:
 
 env:
   BOARDS: orin-nano-super,agx-orin-64gb
+  HISTORY_SINCE: "2026-01-01"  # Move it on once a loss is accepted for good.
 
 jobs:
   gate:
@@ -75,3 +79,28 @@ jobs:
         with:
           name: baselines
           path: baselines
+
+  # Every night's records are kept, red ones too, in a folder that outlives the job.
+  history:
+    needs: [gate, gate-7w]
+    if: ${{ !cancelled() && github.event_name == 'schedule' }}
+    runs-on: [self-hosted, lab]
+    steps:
+      - uses: actions/checkout@v4
+      - run: echo "$HOME/venv/bin" >> "$GITHUB_PATH" && mkdir -p records
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: record-*
+          merge-multiple: true
+          path: records
+      - run: |
+          kept="$HOME/jetson-history/$GITHUB_REPOSITORY"
+          mkdir -p "$kept/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          cp records/*.json "$kept/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          pytest-jetson history "$kept" --csv > history.csv || true  # The next command gives the verdict.
+          pytest-jetson history "$kept" --since="$HISTORY_SINCE"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: history
+          path: history.csv

@@ -1,6 +1,10 @@
 # One job a board, then one report. Each shell runner is a Jetson with its board's name as a tag, and with a
 # virtual environment in ~/venv that holds the CUDA build of llama-cpp-python, pytest-jetson and jinja2.
+# The runner tagged `lab` is any one machine with pytest-jetson in ~/venv. It keeps the history.
 stages: [gate, reboot, report]
+
+variables:
+  HISTORY_SINCE: "2026-01-01"  # Move it on once a loss is accepted for good.
 
 default:
   before_script:
@@ -43,6 +47,23 @@ report:
   artifacts:
     when: always
     paths: [report.html]
+
+# Add a nightly pipeline schedule to the project. Every night's records are kept, red ones too, in a folder that
+# outlives the job.
+history:
+  stage: report
+  tags: [lab]
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+  script:
+    - kept="$HOME/jetson-history/$CI_PROJECT_PATH"
+    - mkdir -p "$kept/$CI_JOB_ID"
+    - cp records/*.json "$kept/$CI_JOB_ID"
+    - pytest-jetson history "$kept" --csv > history.csv || true  # The next command gives the verdict.
+    - pytest-jetson history "$kept" --since="$HISTORY_SINCE"
+  artifacts:
+    when: always
+    paths: [history.csv]
 
 # Download the baselines that this writes, read the diff, and commit them.
 accept:
