@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.gates.first_baseline import since_first
+from pytest_jetson.gates.published import others_report
 from pytest_jetson.gates.reference import FULL_ROUNDS, Absent, Superseded, stored_if_alike
 from pytest_jetson.gates.verdict import blockers, judge, old_and_new
 from pytest_jetson.records.limits import Limits
@@ -72,6 +74,7 @@ def _what_changes(result: Result, new: Measurement, baselines: Baselines, orphan
     with suppress(JetsonError):
         old = baselines.load(new) or orphans.most_like(new)
     yield old_and_new(old, new)
+    yield from since_first(old, new)
     if old and old.test != new.test:
         yield f"the old figures are those of a like baseline, of {old.test}, which is not in the record"
     if new.rounds < FULL_ROUNDS:
@@ -80,5 +83,8 @@ def _what_changes(result: Result, new: Measurement, baselines: Baselines, orphan
             f"runs are undecided more often. Record with --jetson-rounds={FULL_ROUNDS}..10 to avoid that"
         )
     reference = Superseded.of(stored_if_alike(old, new) if old else Absent(), replaces_file=old is not None)
+    yield from others_report(new, reference)
     for finding in judge(observation_of(result), reference, Limits().overridden(result.limits)).findings:
         yield f"{finding.code}{' (waived)' if finding.waived else ''}: {finding.message}"
+        if finding.code == "below-published":
+            yield finding.remedy

@@ -11,11 +11,13 @@ from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import find_mode
 from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_or_simulation, limits_of, print_json
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.gates.published import describe, published_like
 from pytest_jetson.measure.preflight import Fit, Room
 from pytest_jetson.models.memory import bytes_per_token
 from pytest_jetson.models.sources import SOURCE_FORMS, outline_model
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import format_figure
+from pytest_jetson.report.wrapping import wrap
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -51,12 +53,14 @@ def run(arguments: Namespace) -> int:
         mode, gb_s = _mode_and_bandwidth(board, arguments.mode)
     budget, read_bytes = fit.budget, bytes_per_token(fit.model.header, fit.model.layout, fit.settings, depth=0)
     ceiling_tok_s = gb_s * 1e9 / read_bytes if gb_s else None
+    published = published_like(board.identity.module.name, mode, fit.model.name)
     if arguments.json:
         sizes = {name: size for name, size in vars(budget).items() if name.endswith("_bytes")}
         print_json(
             {"board": board.name, "mode": mode, "assumed": board.identity.simulated, **sizes}
             | {"available_bytes": fit.room.available_bytes, "bytes_per_token": read_bytes, "bandwidth_gb_s": gb_s}
             | {"ceiling_tok_s": ceiling_tok_s, "max_n_ctx": fit.max_n_ctx, "fits": fit.fits}
+            | {"published": [row._asdict() for row in published]}
         )
         return int(not fit.fits)
     verdict = "fits" if fit.fits else "does not fit"
@@ -66,6 +70,8 @@ def run(arguments: Namespace) -> int:
             f"  ceiling  {format_figure(ceiling_tok_s)} tok/s = {gb_s:.1f} GB/s (mode {mode}) / "
             f"{format_figure(read_bytes / 1e9)} GB per token, on an empty cache"
         )
+    for row in published:
+        print(*wrap(f"report {describe(row)}", "  others   ", " " * 11), sep="\n")
     for way in [f"n_ctx={fit.max_n_ctx} is the largest context that fits"] if fit.fits else fit.alternatives():
         print(f"  room     {way}")
     if not fit.fits and fit.worth_trying:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_jetson.gates import ceiling, memory, output, placement, power, speed, throttling
+from pytest_jetson.gates import ceiling, memory, output, placement, power, published, speed, throttling
 from pytest_jetson.gates.causes import changed_and_same
+from pytest_jetson.gates.first_baseline import since_first
 from pytest_jetson.gates.gate import Evidence, Gate
 from pytest_jetson.gates.metrics import derive_metrics
 from pytest_jetson.gates.reference import Paired, Reference, Superseded
@@ -13,7 +14,7 @@ from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Observation, Outcome, Result
 from pytest_jetson.records.units import format_figure
 
-_MODULES = (speed, ceiling, output, placement, memory, power, throttling)
+_MODULES = (speed, ceiling, output, placement, memory, power, throttling, published)
 GATES = tuple(value for module in _MODULES for value in vars(module).values() if isinstance(value, Gate))
 _KIND_ORDER = (REGRESSION, CONDITIONS, NOTE)
 _PASSED = Outcome()
@@ -74,6 +75,8 @@ def _remarks(evidence: Evidence) -> Iterator[str]:
     yield from speed.speed_remarks(evidence)
     if isinstance(reference := evidence.reference, Superseded) and (reference.replaces_file or reference.measurement):
         yield old_and_new(reference.measurement, evidence.new)
+        yield from since_first(reference.measurement, evidence.new)
+    yield from published.others_report(evidence.new, reference)
 
 
 def old_and_new(old: Measurement | None, new: Measurement) -> str:

@@ -67,6 +67,7 @@ FINDINGS = {
     "beside-ended": FindingSpec(CONDITIONS, Scope.BOARD),
     "faster": FindingSpec(NOTE, Scope.MEASUREMENT),
     "noisy-baseline": FindingSpec(NOTE, Scope.MEASUREMENT),
+    "below-published": FindingSpec(NOTE, Scope.MEASUREMENT),
     "near-trip": FindingSpec(NOTE, Scope.BOARD),
     "over-current": FindingSpec(NOTE, Scope.BOARD),
     "card-swap": FindingSpec(NOTE, Scope.BOARD),

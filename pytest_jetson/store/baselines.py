@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pytest_jetson.atomic import write_text
 from pytest_jetson.errors import JetsonError, naming
+from pytest_jetson.gates.first_baseline import first_baseline
 from pytest_jetson.paths import nearest_existing
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Measurement
@@ -82,6 +83,9 @@ class Baselines:
         return None
 
     def save(self, measurement: Measurement) -> Path:
+        with suppress(JetsonError):  # A damaged file has nothing to hand on.
+            if old := self.load(measurement):
+                measurement = replace(measurement, first=first_baseline(old, measurement))
         telemetry = measurement.telemetry and replace(measurement.telemetry, timeline=None)
         fields = to_plain(replace(measurement, telemetry=telemetry, budget=None), wire.Baseline)
         del fields["token_ms"]
