@@ -72,6 +72,9 @@ class Tethered:
         self._entry = JournalEntry(entry, self._started)
         self._guard.stdin.write(f"{self._started.to_json()}\n".encode())
 
+    def has_processes(self) -> bool:
+        return bool(stopping.processes_of(self._started))
+
     def close(self) -> list[str]:
         """Gives whatever went wrong. If this is interrupted, the guard finishes it once we exit."""
         if self._guard.returncode is not None:

@@ -51,6 +51,13 @@ class Command:
         """The command on one line, without its secrets."""
         return " ".join(self.redact(self.text).split())
 
+    @property
+    def may_detach(self) -> bool:
+        """It may exit and leave its work running, where we can still end it."""
+        return bool(
+            self.stop or (_CONTAINER_RUN.search(self.text) and re.search(r"\s(-[it]*d[it]*|--detach)\b", self.text))
+        )
+
     def start(self, port: int | None = None, stdout: int = subprocess.PIPE) -> Tethered:
         text, stop = (part if port is None else part.replace(PORT, str(port)) for part in (self.text, self.stop))
         env = {name: value if port is None else value.replace(PORT, str(port)) for name, value in self.env.items()}

@@ -3,12 +3,13 @@
 Beyond the few methods that all have, a target or session offers only those of the small protocols that it can.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from pytest_jetson.records.evidence import Fingerprints, Load, Request, Timing
+from pytest_jetson.records.prompts import Prompt
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.workload import Workload
 
@@ -51,6 +52,18 @@ class TimesPhases(Protocol):
 @runtime_checkable
 class ServesRequests(Protocol):
     def request(self) -> Request: ...
+
+
+@runtime_checkable
+class ServesConcurrently(Protocol):
+    def requests(self, count: int) -> list[Request]:
+        """As `request`, with the workload's `concurrency` in flight."""
+
+
+@runtime_checkable
+class ServesChat(Protocol):
+    def chat(self, prompts: Sequence[Prompt]) -> list[Request]:
+        """A reply of up to the workload's `n_gen` tokens to each, with its `concurrency` in flight."""
 
 
 @runtime_checkable

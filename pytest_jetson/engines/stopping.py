@@ -82,7 +82,7 @@ def end(started: Started, env: Mapping[str, str] | None = None) -> list[str]:
     return problems
 
 
-def _members(started: Started) -> list[Process]:
+def processes_of(started: Started) -> list[Process]:
     found = (read_process(int(path.name)) for path in Path("/proc").iterdir() if path.name.isdigit())
     later = [process for process in found if process and process.start_ticks >= started.start_ticks]
     reused = any(process.pid == started.group and process.start_ticks != started.start_ticks for process in later)
@@ -103,7 +103,7 @@ def _signal_and_wait(started: Started, number: signal.Signals, timeout_s: float)
     """Gives the processes that are left."""
     deadline, pause_s = time.monotonic() + timeout_s, 0.002
     signalled: set[Process] = set()
-    while members := _members(started):
+    while members := processes_of(started):
         # What a wrapper starts after SIGTERM is its own cleaning up, and is left to finish.
         if not signalled or number == signal.SIGKILL:
             for process in set(members) - signalled:
@@ -197,7 +197,7 @@ def _still_ours(started: Started) -> Started:
     """Time has passed, so the group's id may be another program's, and after a reboot so may the server."""
     if started.boot_id != boot_id():
         return replace(started, group=-1, ending=replace(started.ending, stop=""))
-    in_group = [process for process in _members(started) if process.group == started.group]
+    in_group = [process for process in processes_of(started) if process.group == started.group]
     proven = any(process.pid == started.group or _is_marked(process, started) for process in in_group)
     return started if proven else replace(started, group=-1)
 

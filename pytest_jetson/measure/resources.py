@@ -11,17 +11,17 @@ from pytest_jetson.models.sources import ModelFile, open_model
 
 class ResourceCache:
     def __init__(self, base: Path, progress: Callable[[str], None]) -> None:
-        self._base, self._progress = base, progress
+        self.base, self._progress = base, progress
         self._engines: dict[str, Engine] = {}
         self._cached: ModelFile | None = None
 
     def engine(self, spec: str) -> Engine:
         if str(spec) not in self._engines:  # An engine remembers what its program said about itself.
-            self._engines[str(spec)] = choose_engine(spec, self._base)
+            self._engines[str(spec)] = choose_engine(spec, self.base)
         return self._engines[str(spec)]
 
     def model(self, source: str | os.PathLike[str]) -> ModelFile:
-        return open_model(source, self._base, self._progress)
+        return open_model(source, self.base, self._progress)
 
     def make_room_for(self, model: ModelFile) -> None:
         """Drop our previous model from the page cache."""

@@ -1,11 +1,12 @@
 """What the fixtures hand to a test."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from pytest_jetson.engines.prompts import read_prompts
 from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.gates.reference import Absent
 from pytest_jetson.measure.ab.runner import measure_pairs
@@ -20,6 +21,7 @@ from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.results import Observation, Result
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.units import parse_seconds
+from pytest_jetson.workloads.chat import Chat
 from pytest_jetson.workloads.phases import Phases
 from pytest_jetson.workloads.protocol import Runnable
 from pytest_jetson.workloads.requests import Requests
@@ -45,10 +47,26 @@ class Model:
         with self._state.noting_errors():
             return self._run(Phases(n_prompt, n_gen, n_depth), name)
 
-    def request(self, n_prompt: int, n_gen: int, n_requests: int = 20, name: str | None = None) -> Result:
-        """What a user waits for, sampling included."""
+    def request(
+        self, n_prompt: int, n_gen: int, n_requests: int = 20, name: str | None = None, *, concurrency: int = 1
+    ) -> Result:
+        """What a user waits for, sampling included, with so many requests in flight."""
         with self._state.noting_errors():
-            return self._run(Requests(n_prompt, n_gen, n_requests), name)
+            return self._run(Requests(n_prompt, n_gen, n_requests, concurrency), name)
+
+    def chat(
+        self,
+        prompts: Sequence[Any],
+        n_gen: int = 128,
+        *,
+        concurrency: int = 1,
+        prompt_cache: bool = False,
+        name: str | None = None,
+    ) -> Result:
+        """Your prompts, through the chat template. Each is a string or a list of OpenAI-style messages."""
+        with self._state.noting_errors():
+            read = read_prompts(prompts, self._state.resources.base)
+            return self._run(Chat.of(read, n_gen, concurrency, prompt_cache), name)
 
     def soak(
         self, duration: str | float | None = None, repetitions: int = 30, n_gen: int = 128, name: str | None = None

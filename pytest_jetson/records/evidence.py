@@ -52,11 +52,14 @@ class Request:
 
     arrivals_s: tuple[float, ...]  # of each chunk with content, since the request was sent
     n_gen: int
-    prefill_s: float
-    decode_s: float  # of every token but the first
+    prefill_s: float | None  # None where a server does not say
+    decode_s: float | None  # of every token but the first
     start_s: float
     end_s: float
     finite: bool = True
+    n_prompt: int = 0  # by the engine's count, cached tokens included; 0 if it is the workload's
+    n_cached: int = 0
+    n_first: int = 1  # tokens that had come with the first chunk
 
 
 @dataclass(frozen=True)

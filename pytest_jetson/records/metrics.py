@@ -48,6 +48,7 @@ _ROWS = (
     Metric("latency_p50_ms", "request latency", "ms", LOWER, "latency_tolerance", "latency-higher", "request"),
     Metric("call_p50_ms", "call latency", "ms", LOWER, "latency_tolerance", "latency-higher", "call"),
     Metric("call_mj", "call energy", "mJ", LOWER, "energy_tolerance", "energy-higher", "call", from_sensor=True),
+    Metric("throughput_tok_s", "throughput", "tok/s", HIGHER, "decode_tolerance", "decode-slower", "request"),
     _energy("decode"),
     _energy("prefill"),
     _energy("request"),

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from pytest_jetson.records.metrics import METRICS, Metric
+from pytest_jetson.records.prompts import Prompt
 
 
 class Workload:
@@ -14,6 +15,10 @@ class Workload:
     n_depth: int = 0
     repetitions: int = 1  # requests in a round, or repetitions of a soak
     duration_s: float | None = None
+    concurrency: int = 1  # requests in flight
+    prompts: tuple[Prompt, ...] = ()  # of a chat, in the order in which a round sends them
+    prompts_digest: str | None = None
+    prompt_cache: bool = False
 
     @property
     def phase_tokens(self) -> dict[str, int]:
@@ -32,7 +37,8 @@ class Workload:
 
     @property
     def default_name(self) -> str:
-        return "-".join(filter(None, (self.method, self.counts_text)))
+        load = f"c{self.concurrency}" if self.concurrency > 1 else ""
+        return "-".join(filter(None, (self.method, self.counts_text, load)))
 
     @property
     def counts_text(self) -> str:

@@ -74,6 +74,9 @@ class Workload(Struct, kw_only=True):
     figure: str | None = None
     better: str | None = None
     tolerance: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    concurrency: Count = 1
+    prompts_digest: str | None = None
+    prompt_cache: bool = False
 
 
 class Load(Struct, kw_only=True):

@@ -1,9 +1,10 @@
 """The kinds of workload, one a file. Each knows its name, identity and gated metrics, and how to run on a session."""
 
 from pytest_jetson.records.workload import Workload
+from pytest_jetson.workloads.chat import Chat
 from pytest_jetson.workloads.own_code import Calls, Figure
 from pytest_jetson.workloads.phases import Phases
 from pytest_jetson.workloads.requests import Requests
 from pytest_jetson.workloads.soak import Soak
 
-WORKLOADS: dict[str, type[Workload]] = {kind.method: kind for kind in (Phases, Requests, Soak, Calls, Figure)}
+WORKLOADS: dict[str, type[Workload]] = {kind.method: kind for kind in (Phases, Requests, Chat, Soak, Calls, Figure)}

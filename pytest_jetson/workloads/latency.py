@@ -1,5 +1,6 @@
 """What a user waits for, by aiperf's definitions."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
@@ -16,37 +17,61 @@ def percentile(values: Sequence[float], fraction: float) -> float:
     return ordered[int(below)] * (1 - part) + ordered[min(int(below) + 1, len(ordered) - 1)] * part
 
 
+def _inter_token_s(request: Request) -> float | None:
+    if (later_tokens := request.n_gen - request.n_first) > 0:
+        return max(request.arrivals_s[-1] - request.arrivals_s[0], _TICK_S) / later_tokens
+    # A reply that came in one piece, as a tool call may, can be timed only by the engine.
+    return request.decode_s / (request.n_gen - 1) if request.decode_s and request.n_gen > 1 else None
+
+
 def _per_request(request: Request, n_prompt: int) -> dict[str, float]:
+    """Each name has a place for a percentile."""
     first_s, last_s = request.arrivals_s[0], request.arrivals_s[-1]
-    itl_s = max(last_s - first_s, _TICK_S) / (request.n_gen - 1)
-    return {
-        "ttft_{}_ms": first_s * 1e3,
-        "itl_{}_ms": itl_s * 1e3,
-        "latency_{}_ms": last_s * 1e3,
-        "user_{}_tok_s": 1 / itl_s,
-        "user_prefill_{}_tok_s": n_prompt / first_s,
-    }
+    figures = {"ttft_{}_ms": first_s * 1e3, "latency_{}_ms": last_s * 1e3}
+    if itl_s := _inter_token_s(request):
+        figures |= {"itl_{}_ms": itl_s * 1e3, "user_{}_tok_s": 1 / itl_s}
+    if (read := (request.n_prompt or n_prompt) - request.n_cached) > 0:
+        figures["user_prefill_{}_tok_s"] = read / first_s
+    return figures
+
+
+def _by_figure(requests: Sequence[Request], n_prompt: int) -> dict[str, list[float]]:
+    columns = defaultdict(list)
+    for request in requests:
+        for name, value in _per_request(request, n_prompt).items():
+            columns[name].append(value)
+    return columns
 
 
 def round_samples(requests: Sequence[Request], n_prompt: int) -> dict[str, float]:
     """One round's medians, which are what is gated: a tail of twenty requests is mostly chance."""
-    rows = [_per_request(request, n_prompt) for request in requests]
-    return {
-        **{name.format("p50"): median(row[name] for row in rows) for name in rows[0] if name.endswith("_ms")},
-        "prefill_tok_s": median(n_prompt / request.prefill_s for request in requests),
-        "decode_tok_s": median((request.n_gen - 1) / request.decode_s for request in requests),
-    }
+    figures = _by_figure(requests, n_prompt)
+    columns = {name.format("p50"): values for name, values in figures.items() if name.endswith("_ms")}
+    reads = [((request.n_prompt or n_prompt) - request.n_cached, request.prefill_s) for request in requests]
+    columns["prefill_tok_s"] = [count / seconds for count, seconds in reads if count > 0 and seconds]
+    # By the engine's clock, or by ours where it shows none.
+    decodes = [(request.n_gen - 1) / request.decode_s for request in requests if request.n_gen > 1 and request.decode_s]
+    columns["decode_tok_s"] = decodes or figures.get("user_{}_tok_s", [])
+    return {name: median(values) for name, values in columns.items() if values}
 
 
 def pooled_figures(requests: Sequence[Request], n_prompt: int) -> dict[str, float]:
-    if not requests:
-        return {}
-    rows = [_per_request(request, n_prompt) for request in requests]
     figures = {
-        name.format(f"p{rank}"): percentile([row[name] for row in rows], rank / 100)
-        for name in rows[0]
+        name.format(f"p{rank}"): percentile(values, rank / 100)
+        for name, values in _by_figure(requests, n_prompt).items()
         for rank in (50, 90, 99)
     }
     if gaps := [after - before for request in requests for before, after in pairwise(request.arrivals_s)]:
         figures["longest_stall_ms"] = max(gaps) * 1e3
     return figures
+
+
+def first_and_last(requests: Sequence[Request]) -> tuple[Request, Request]:
+    """The first to start and the last to end."""
+    return min(requests, key=lambda request: request.start_s), max(requests, key=lambda request: request.end_s)
+
+
+def throughput_tok_s(requests: Sequence[Request]) -> float:
+    """All output tokens over the whole time, prefill included."""
+    first, last = first_and_last(requests)
+    return sum(request.n_gen for request in requests) / (last.end_s - first.start_s)

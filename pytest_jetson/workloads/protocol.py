@@ -8,6 +8,7 @@ from typing import Protocol, runtime_checkable
 
 from pytest_jetson.engines.protocol import Session, Target
 from pytest_jetson.records.evidence import Request, Timing
+from pytest_jetson.records.prompts import Prompt
 from pytest_jetson.records.workload import Workload
 
 
@@ -48,6 +49,7 @@ class Turns(Protocol):
     def prefill(self) -> tuple[list[Timing], list[Timing]]: ...
     def decode(self, n_gen: int) -> tuple[list[Timing], list[Timing]]: ...
     def requests(self, count: int) -> tuple[list[Request], list[Request]]: ...
+    def chats(self, prompts: Sequence[Prompt]) -> tuple[list[Request], list[Request]]: ...
 
 
 class Runnable(Workload, ABC):

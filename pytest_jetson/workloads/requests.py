@@ -3,12 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_jetson.engines.protocol import ServesRequests, Session, Target
+from pytest_jetson.engines.protocol import ServesConcurrently, ServesRequests, Session, Target
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Request
+from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.settings import require_count
 from pytest_jetson.workloads import latency
 from pytest_jetson.workloads.protocol import Meter, Reading, Runnable, Turns, energy_of
+
+_MOST_CONCURRENCY = 256  # Each request in flight takes a thread and a socket.
 
 
 @dataclass(frozen=True)
@@ -17,15 +20,24 @@ class Requests(Runnable):
     n_prompt: int
     n_gen: int
     repetitions: int
+    concurrency: int = 1
 
     def __post_init__(self) -> None:
         require_count("n_prompt", self.n_prompt, 1)
         require_count("n_gen", self.n_gen, 2)  # Inter-token latency takes two.
         require_count("n_requests", self.repetitions, 1)
+        require_concurrency(self.concurrency)
+        if self.repetitions < self.concurrency:
+            raise JetsonError(f"{self.repetitions} requests cannot keep {self.concurrency} in flight. Raise n_requests")
 
     @property
     def phase_tokens(self) -> dict[str, int]:
         return {"request": self.n_gen}
+
+    @property
+    def gated(self) -> tuple[Metric, ...]:
+        """One at a time, throughput is only the latency again."""
+        return tuple(metric for metric in super().gated if self.concurrency > 1 or metric.name != "throughput_tok_s")
 
     @property
     def decode_depth(self) -> int:
@@ -34,18 +46,19 @@ class Requests(Runnable):
     def check(self, target: Target) -> None:
         if not issubclass(target.session_type, ServesRequests):
             raise JetsonError(f"{target.kind} cannot time requests. Use the python or llama-server engine")
+        check_concurrency(self.concurrency, target)
 
     def run(self, session: Session, meter: Meter) -> Reading:
-        assert isinstance(session, ServesRequests)
-        requests = []
         with meter.phase("request"):
-            for index in range(self.repetitions):
-                meter.say(f"request {index + 1} of {self.repetitions}")
-                requests.append(session.request())
-        tok_s = sum(request.n_gen for request in requests) / sum(request.arrivals_s[-1] for request in requests)
+            requests = self._send(session, meter)
+        tok_s = throughput = latency.throughput_tok_s(requests)
+        if self.concurrency == 1:  # Our own pauses between requests are no part of a token's energy.
+            tok_s = sum(request.n_gen for request in requests) / sum(request.arrivals_s[-1] for request in requests)
         reading = self._reading(requests)
-        samples = {**reading.samples, "request_tok_s": tok_s}
-        return replace(reading, samples=samples, power=energy_of("request", tok_s, requests, meter))
+        samples = {**reading.samples, "request_tok_s": tok_s, "throughput_tok_s": throughput}
+        return replace(
+            reading, samples=samples, power=energy_of("request", tok_s, latency.first_and_last(requests), meter)
+        )
 
     def run_untimed(self, session: Session, meter: Meter) -> Reading:
         return self.run(session, meter)
@@ -57,6 +70,28 @@ class Requests(Runnable):
     def pooled_figures(self, readings: Sequence[Reading]) -> dict[str, float]:
         return latency.pooled_figures([request for reading in readings for request in reading.requests], self.n_prompt)
 
+    def _send(self, session: Session, meter: Meter) -> list[Request]:
+        if self.concurrency > 1:
+            assert isinstance(session, ServesConcurrently)
+            meter.say(f"{self.repetitions} requests, {self.concurrency} at a time")
+            return session.requests(self.repetitions)
+        assert isinstance(session, ServesRequests)
+        requests = []
+        for index in range(self.repetitions):
+            meter.say(f"request {index + 1} of {self.repetitions}")
+            requests.append(session.request())
+        return requests
+
     def _reading(self, requests: Sequence[Request]) -> Reading:
         finite = all(request.finite for request in requests)
         return Reading(latency.round_samples(requests, self.n_prompt), finite=finite, requests=tuple(requests))
+
+
+def require_concurrency(concurrency: int) -> None:
+    if type(concurrency) is not int or not 1 <= concurrency <= _MOST_CONCURRENCY:
+        raise JetsonError(f"concurrency must be a whole number from 1 to {_MOST_CONCURRENCY}, got {concurrency!r}")
+
+
+def check_concurrency(concurrency: int, target: Target) -> None:
+    if concurrency > 1 and not issubclass(target.session_type, ServesConcurrently):
+        raise JetsonError(f"{target.kind} takes one request at a time. For concurrency, use the llama-server engine")

@@ -73,4 +73,5 @@ def test_every_field_of_a_record_has_a_key():
 
     check(RunRecord, wire.RunRecord)
     for kind in WORKLOADS.values():
-        assert {field.name for field in dataclasses.fields(kind)} <= set(wire.Workload.__struct_fields__)
+        stored = {field.name for field in dataclasses.fields(kind)} - {"prompts"}  # Only their digest is kept.
+        assert stored <= set(wire.Workload.__struct_fields__)

@@ -161,7 +161,8 @@ class Handler(BaseHTTPRequestHandler):
         return False
 
     def event(self, fields):
-        head = {"id": "cmpl-0123456789abcdef", "object": "text_completion", "created": 0, "model": "org/model"}
+        kind = "chat.completion.chunk" if "chat" in self.path else "text_completion"
+        head = {"id": "cmpl-0123456789abcdef", "object": kind, "created": 0, "model": "org/model"}
         self.chunk(f"data: {json.dumps(head | fields)}\n\n".encode())
 
     def chunk(self, data, last=False):

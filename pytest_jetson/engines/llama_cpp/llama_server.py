@@ -3,20 +3,23 @@
 import math
 import re
 import secrets
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 from pytest_jetson.engines.child import WARM_UP, Child
 from pytest_jetson.engines.connection import Connection
 from pytest_jetson.engines.devices import Devices
-from pytest_jetson.engines.http_client import LOOPBACK, Client, Stream, free_port
+from pytest_jetson.engines.http_client import LOOPBACK, Client, RequestError, Stream, free_port
 from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
 from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job, settings_in_effect
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load, read_settings
+from pytest_jetson.engines.openai_api import LLAMA_CPP, OpenAiApi
 from pytest_jetson.engines.protocol import SAMPLING, ModelSpec, Supervision
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Fingerprints, Prediction, Request, Timing
+from pytest_jetson.records.prompts import Prompt
 from pytest_jetson.records.workload import Workload
 
 _GREEDY = {"temperature": 0, "top_k": 1}
@@ -104,6 +107,7 @@ class ServerSession:
         self._child, self._job, self._workload = child, job, job.workload
         client = Client(f"http://{LOOPBACK}:{port}", key)
         self._connection = Connection(client, child)
+        self._api = OpenAiApi(self._connection, job.path.name, LLAMA_CPP)
         child.on_line = self._follow_log
         self._connection.wait_until(lambda: client.status("/health") == 200)
         log = child.log
@@ -116,7 +120,10 @@ class ServerSession:
         }
 
     def warm_up(self) -> None:
-        self._complete(WARM_UP, max(self._job.warm_up_tokens, 1), 2, _GREEDY)
+        if self._workload.prompts:
+            self._api.warm_up_chat(self._workload.prompts, self._workload.prompt_cache)
+        else:
+            self._complete(WARM_UP, max(self._job.warm_up_tokens, 1), 2, _GREEDY)
 
     def prefill(self) -> Timing:
         answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)
@@ -131,16 +138,16 @@ class ServerSession:
         return Timing(n_gen, _timings(answer)["predicted_ms"] / 1e3, arrivals[0], arrivals[-1], gaps)
 
     def request(self) -> Request:
-        answer = self._complete("a request", self._workload.n_prompt, self._workload.n_gen, SAMPLING)
-        arrivals = _arrivals(answer)
-        return Request(
-            arrivals_s=tuple(time_s - answer.sent_s for time_s in arrivals),
-            n_gen=self._workload.n_gen,
-            prefill_s=_timings(answer)["prompt_ms"] / 1e3,
-            decode_s=_timings(answer)["predicted_ms"] / 1e3,
-            start_s=answer.sent_s,
-            end_s=arrivals[-1],
-        )
+        return self.requests(1)[0]
+
+    def requests(self, count: int) -> list[Request]:
+        workload = self._workload
+        call = partial(self._stream_exactly, self._job.tokens(workload.n_prompt), workload.n_gen, SAMPLING)
+        return [_request(answer) for answer in self._connection.run("a request", [call] * count, workload.concurrency)]
+
+    def chat(self, prompts: Sequence[Prompt]) -> list[Request]:
+        workload = self._workload
+        return self._api.chat(prompts, workload.n_gen, workload.concurrency, workload.prompt_cache)
 
     def fingerprints(self) -> Fingerprints:
         return self._job.fingerprints(self.predict)
@@ -150,7 +157,7 @@ class ServerSession:
         for index, end in enumerate(range(max(len(tokens) - FINGERPRINT_POSITIONS + 1, 1), len(tokens) + 1)):
             # Here the cache is wanted: it sends each further token through the decode kernels.
             body = {"prompt": tokens[:end], "n_predict": 1, "n_probs": FINGERPRINT_TOP, "cache_prompt": index > 0}
-            answer = self._post("the output check", body | _GREEDY | _ONE_LETTER)
+            (answer,) = self._connection.run("the output check", [partial(self._stream, body | _GREEDY | _ONE_LETTER)])
             found = [p for _, chunk in answer.events for p in chunk.get("completion_probabilities", [])]
             if not found or "top_logprobs" not in found[0]:
                 return ()
@@ -163,19 +170,21 @@ class ServerSession:
         self._connection.close()
 
     def _complete(self, phase: str, n_prompt: int, n_predict: int, sampling: dict[str, Any]) -> Stream:
-        body = {"prompt": self._job.tokens(n_prompt), "n_predict": n_predict, "cache_prompt": False, "ignore_eos": True}
-        answer = self._post(phase, body | sampling)
-        counts = _timings(answer).get("prompt_n"), _timings(answer).get("predicted_n")
-        if counts != (n_prompt, n_predict):
-            raise self._connection.refusal(
-                f"read {counts[0]} tokens and wrote {counts[1]}, not the {n_prompt} and {n_predict} asked for"
-            )
+        call = partial(self._stream_exactly, self._job.tokens(n_prompt), n_predict, sampling)
+        return self._connection.run(phase, [call])[0]
+
+    def _stream_exactly(self, tokens: list[int], n_predict: int, sampling: dict[str, Any]) -> Stream:
+        body = {"prompt": tokens, "n_predict": n_predict, "cache_prompt": False, "ignore_eos": True}
+        answer = self._stream(body | sampling)
+        read, wrote = _timings(answer).get("prompt_n"), _timings(answer).get("predicted_n")
+        if (read, wrote) != (len(tokens), n_predict):
+            raise RequestError(f"read {read} tokens and wrote {wrote}, not the {len(tokens)} and {n_predict} asked for")
         return answer
 
-    def _post(self, phase: str, body: dict[str, Any]) -> Stream:
-        answer = self._connection.stream_one(phase, "/completion", body | {"stream": True}, body["n_predict"])
+    def _stream(self, body: dict[str, Any]) -> Stream:
+        answer = self._connection.stream("/completion", body | {"stream": True}, body["n_predict"])
         if not _timings(answer):
-            raise self._connection.refusal("ended its reply early")
+            raise RequestError("ended its reply early")
         return answer
 
     def _follow_log(self, line: str) -> None:
@@ -189,6 +198,18 @@ class ServerSession:
 def _timings(answer: Stream) -> dict[str, Any]:
     timings: dict[str, Any] = answer.events[-1][1].get("timings", {}) if answer.events else {}
     return timings
+
+
+def _request(answer: Stream) -> Request:
+    arrivals, timings = _arrivals(answer), _timings(answer)
+    return Request(
+        arrivals_s=tuple(time_s - answer.sent_s for time_s in arrivals),
+        n_gen=timings["predicted_n"],
+        prefill_s=timings["prompt_ms"] / 1e3,
+        decode_s=timings["predicted_ms"] / 1e3,
+        start_s=answer.sent_s,
+        end_s=arrivals[-1],
+    )
 
 
 def _arrivals(answer: Stream) -> list[float]:

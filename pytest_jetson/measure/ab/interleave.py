@@ -8,6 +8,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
 
 from pytest_jetson.records.evidence import Request, Timing
+from pytest_jetson.records.prompts import Prompt
 
 _TURN_TOKENS = 6
 T = TypeVar("T")
@@ -19,6 +20,7 @@ class Side(NamedTuple):
     prefill_turn: Callable[[], Timing | None]
     decode_turn: Callable[[int, int], Timing]
     request: Callable[[], Request]
+    chat: Callable[[Sequence[Prompt]], list[Request]] | None = None
 
 
 def _orders(index: int) -> Iterator[tuple[int, int]]:
@@ -49,6 +51,16 @@ def request_turns(pair: Sequence[Side], count: int, index: int) -> tuple[list[Re
     for order in islice(_orders(index), count):
         for side in order:
             requests[side].append(pair[side].request())
+    return requests
+
+
+def chat_turns(pair: Sequence[Side], prompts: Sequence[Prompt], index: int) -> tuple[list[Request], list[Request]]:
+    requests: tuple[list[Request], list[Request]] = [], []
+    for prompt, order in zip(prompts, _orders(index), strict=False):
+        for side in order:
+            chat = pair[side].chat
+            assert chat
+            requests[side].extend(chat([prompt]))
     return requests
 
 
@@ -87,6 +99,10 @@ class Interleaved:
     def requests(self, count: int) -> tuple[list[Request], list[Request]]:
         with self.phase("request"):
             return self._old_first(request_turns(self.sides, count, self.index))
+
+    def chats(self, prompts: Sequence[Prompt]) -> tuple[list[Request], list[Request]]:
+        with self.phase("request"):
+            return self._old_first(chat_turns(self.sides, prompts, self.index))
 
     def _old_first(self, answers: tuple[T, T]) -> tuple[T, T]:
         return answers[self.old_place], answers[1 - self.old_place]

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 
 from pytest_jetson.engines.llama_cpp.log import ran_out_of_memory
-from pytest_jetson.engines.protocol import TakesTurns
+from pytest_jetson.engines.protocol import ServesChat, TakesTurns
 from pytest_jetson.gates.reference import Absent, Paired
 from pytest_jetson.gates.verdict import judge
 from pytest_jetson.measure.ab.interleave import Interleaved, Side
@@ -89,7 +89,8 @@ class PairSource:
                     session = stack.enter_context(closing(runner.start(target.start_in_turns)))
                     runner.warm_up(session)
                 blamed = _blaming(is_old, crowded=True)
-                sides.append(Side(blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)))
+                steps = blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)
+                sides.append(Side(*steps, blamed(session.chat) if isinstance(session, ServesChat) else None))
             return workload.run_in_turns(Interleaved(sides, order.index(self._old), index, self._phase), wanted)
 
     def _phase(self, name: str) -> AbstractContextManager[None]:

@@ -1,0 +1,1 @@
+"""Any OpenAI-compatible server, started from a command or found at a URL."""

@@ -1,0 +1,96 @@
+"""Asks a server whether it is ready, what it serves, and what it is."""
+
+import re
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+
+from pytest_jetson.engines.connection import Connection
+from pytest_jetson.engines.http_client import Client, Disconnected, RequestError
+from pytest_jetson.errors import JetsonError
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+_NOT_YET = (502, 503, 504)  # The server is loading, or a proxy cannot reach it.
+Card = dict[str, Any]  # an entry of /v1/models
+
+
+def served_models(connection: Connection, waits_for_port: bool) -> list[Card]:
+    """Waits until the server is ready."""
+    client, cards = connection.client, list[Card]()
+
+    def is_ready() -> bool:
+        try:
+            # Older llama-server lists its model while it loads it. Ollama has no /health.
+            if client.status("/health") in _NOT_YET:
+                return False
+            answer = client.get("/v1/models")
+        except RequestError as error:
+            if error.status in _NOT_YET or (waits_for_port and isinstance(error, Disconnected)):
+                return False
+            remedy = f"put its key in {KEY_VARIABLE}" if error.status in (401, 403) else "check the URL and the port"
+            raise connection.refusal(str(error), remedy) from None
+        listed = answer.get("data") if isinstance(answer, dict) else None
+        if isinstance(listed, list):
+            cards.extend(card for card in listed if isinstance(card, dict) and isinstance(card.get("id"), str))
+        return True
+
+    connection.wait_until(is_ready)
+    return cards
+
+
+def choose_model(cards: list[Card], wanted: str | None) -> Card:
+    """llama-server answers to any name, so a wrong one is caught here."""
+    names = ", ".join(card["id"] for card in cards[:20])
+    if not cards:
+        raise JetsonError("the server lists no model at /v1/models")
+    if wanted is None:
+        if len(cards) > 1:
+            raise JetsonError(f"the server has several models, so pass one of them as model=: {names}")
+        return cards[0]
+    for names_of in (lambda card: [card["id"]], _other_names):
+        for card in cards:
+            if wanted in names_of(card):
+                return card
+    raise JetsonError(f"the server has no model {wanted!r}. It has {names}")
+
+
+def _other_names(card: Card) -> list[str]:
+    return [short_name(card), card["id"].removesuffix(":latest"), *(card.get("aliases") or ())]
+
+
+def short_name(card: Card) -> str:
+    """Some builds of llama-server name a model by its file's whole path, and others by its name."""
+    return PurePosixPath(card["id"]).name if card["id"].endswith(".gguf") else str(card["id"])
+
+
+def describe_server(client: Client, card: Card) -> dict[str, str]:
+    """Its version and its settings in effect, as far as it tells them."""
+    facts = {"model": short_name(card), "n_ctx": card.get("max_model_len")}
+    with suppress(RequestError, AttributeError, KeyError, TypeError):
+        if card.get("owned_by") == "llamacpp":
+            properties = client.get("/props")
+            facts["llama.cpp"] = properties["build_info"].rpartition("-")[2]
+            facts["slots"] = properties["total_slots"]
+            facts["n_ctx"] = properties["default_generation_settings"]["n_ctx"]
+        elif card.get("owned_by") == "vllm":
+            facts["vLLM"] = client.get("/version")["version"]
+        else:
+            facts["Ollama"] = client.get("/api/version")["version"]
+    return {name: str(value)[:200] for name, value in facts.items() if value is not None}
+
+
+def describe_command(words: list[str]) -> dict[str, str]:
+    """A command as one fact for each flag and variable, so that a change names the one that changed."""
+    values: dict[str, list[str]] = {"command": []}
+    flag = ""
+    for word in words:
+        name, equals, value = word.partition("=")
+        if re.fullmatch(r"--?[A-Za-z][\w.-]*", name):
+            values.setdefault(name, []).extend([value] if equals else [])
+            flag = "" if equals else name
+        elif equals and flag in ("", "-e", "--env") and re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
+            values[f"${name}"], flag = [value], ""
+        else:
+            values[flag or "command"].append(word)
+            flag = ""
+    return {name: " ".join(words) or "given" for name, words in values.items()}
