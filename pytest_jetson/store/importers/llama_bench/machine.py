@@ -40,8 +40,9 @@ def json_rows(text: str) -> Iterator[Row | Unread]:
             continue
         last = line + piece.count("\n", 0, length)
         yield _row(range(line, last + 1), fields)
-        if '"avg_ts"' in piece[length:].partition("\n")[0]:
-            yield Unread(last, "a second row has lost its beginning")
+        # Two rows that have run together can still be valid JSON, in which the second one's keys win.
+        if (piece[:length] + piece[length:].partition("\n")[0]).count('"avg_ts"') > 1:
+            yield Unread(last, "two rows have run together")
 
 
 def csv_rows(lines: Sequence[str]) -> Iterator[Row | Unread]:
