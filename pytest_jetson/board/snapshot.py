@@ -19,7 +19,7 @@ _NODES = {
     "/sys/class/devfreq/*": "*_freq available_frequencies governor device/load",
     "/sys/devices": "gpu.0/load platform/gpu.0/load platform/*.gpu/load platform/bus@0/*.gpu/load",
     _CPU: "online cache/index*/size cpuidle/state*/disable",
-    f"{_CPU}/cpufreq": "scaling_*_freq cpuinfo_m*_freq scaling_available_frequencies scaling_governor",
+    f"{_CPU}/cpufreq": "scaling_*_freq cpuinfo_*_freq scaling_available_frequencies scaling_governor",
     "/sys/kernel": "nvpmodel_clk_cap/emc nvpmodel_emc_cap/emc_iso_cap",
     "/sys/kernel/debug/bpmp/debug": "clk/emc/rate clk/emc/mrq_rate_locked bwmgr/bwmgr_halt",
     "/sys/kernel/debug/nvmap/pagepool": "page_pool_available_pages page_pool_pages_to_zero",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from pytest_jetson.cli import accept, capture, compare, doctor, fit, history, init, inspect, pick, report, restore
-from pytest_jetson.errors import JetsonError
+from pytest_jetson.errors import REPORT_IT, JetsonError
 
 _COMMANDS = {
     "doctor": doctor,
@@ -49,6 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except Exception:  # Python would exit with 1, which here is a verdict.
         traceback.print_exc()
-        print(f"pytest-jetson {words[0]}: internal error. Please report it, with the lines above", file=sys.stderr)
+        print(f"pytest-jetson {words[0]}: internal error. {REPORT_IT}", file=sys.stderr)
         return bad_input
     return status

@@ -16,6 +16,7 @@ from pytest_jetson.engines import stopping
 from pytest_jetson.engines.protocol import Supervision
 from pytest_jetson.engines.stopping import Ending, JournalEntry, Started
 from pytest_jetson.engines.supervisor import LOADING, WARM_UP, Failed, Line, Supervisor
+from pytest_jetson.engines.transcript import Transcript
 from pytest_jetson.errors import JetsonError
 
 __all__ = ["LOADING", "WARM_UP", "Child", "Failed", "Line", "Tethered", "output_of"]
@@ -42,6 +43,7 @@ class Tethered:
         token = secrets.token_hex(8)
         mark, entry = f"PYTEST_JETSON_STARTED_{token}", stopping.journal_folder() / f"{token}.json"
         self._env = dict(os.environ if env is None else env)
+        self.transcript = Transcript(argv, self._env)
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD, "pytest-jetson-guard", sys.executable, "-I", stopping.__file__, str(entry)],
             stdin=subprocess.PIPE,
@@ -109,6 +111,7 @@ class Child(Supervisor):
         super().__init__(supervision)
         self._tethered = program if isinstance(program, Tethered) else Tethered(program, env)
         self._process, self._chatter = self._tethered.process, chatter
+        supervision.on_start(self._tethered.transcript)
         self.stop_problems: list[str] = []
         with suppress(OSError):  # If memory runs out, the kernel picks the engine and not sshd.
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
@@ -154,6 +157,7 @@ class Child(Supervisor):
         with self._process.stdout as stream:
             while chunk := stream.read(65536):
                 now = time.monotonic()
+                self._tethered.transcript.add(chunk)
                 *lines, pending = (pending[-_LONGEST_LINE:] + chunk).split(b"\n")
                 lines = [line for line in lines if not (self._chatter and self._chatter in line)]
                 if lines or pending:  # The loader's dots come without a line's end.

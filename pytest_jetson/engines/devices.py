@@ -40,7 +40,7 @@ def unloaded_cuda_backends(program: str) -> str:
     A build with loadable back ends passes over one that lacks a library, and logs nothing of it.
     """
     folder = Path(program).resolve().parent
-    patterns = "libggml-cuda.so", "../lib/libggml-cuda.so", "../lib/ollama/*/libggml-cuda.so"
+    libraries = folder / "libggml-cuda.so", folder.parent / "lib" / "libggml-cuda.so"
     if not (ldd := shutil.which("ldd")):
         return ""
-    return "".join(output_of([ldd, str(library)]) for pattern in patterns for library in folder.glob(pattern))
+    return "".join(output_of([ldd, str(library)]) for library in libraries if library.exists())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from pytest_jetson.engines.transcript import Transcript
 from pytest_jetson.records.evidence import Fingerprints, Load, Request, Timing
 from pytest_jetson.records.prompts import Prompt
 from pytest_jetson.records.settings import Settings
@@ -22,6 +23,7 @@ class Supervision:
     stall_timeout_s: float
     tick: Callable[[], None] = lambda: None  # Called often while we wait. It ends the engine by raising.
     heard: Callable[[str], None] = lambda _: None  # Given each line that the engine's log keeps.
+    on_start: Callable[[Transcript], None] = lambda _: None  # Gets the transcript of each process.
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,8 @@ from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.settings import ALL_LAYERS
 
-# Without CUDACXX, an install that cannot find nvcc may end up as a CPU build.
-REBUILD_BINDINGS = (
-    'CUDACXX=/usr/local/cuda/bin/nvcc CMAKE_ARGS="-DGGML_CUDA=on -DLLAVA_BUILD=OFF" '
-    "pip install --force-reinstall --no-deps --no-cache-dir --no-binary llama-cpp-python llama-cpp-python"
-)
-_REBUILD_PROGRAMS = "CUDACXX=/usr/local/cuda/bin/nvcc cmake -B build -DGGML_CUDA=ON && cmake --build build"
 
-
-def offload_finding(asked: int, load: Load, engine: str, can_offload: bool) -> Finding | None:
+def offload_finding(asked: int, load: Load) -> Finding | None:
     """GPU layers asked for and not got."""
     if asked == 0 or not load.tells_layers:
         return None
@@ -27,8 +20,7 @@ def offload_finding(asked: int, load: Load, engine: str, can_offload: bool) -> F
     got = f"{load.gpu_layers} of {total}" if load.total_layers else "none"
     remedy = "free some memory: the engine may have kept layers back to fit"
     if load.gpu_layers == 0:
-        command = REBUILD_BINDINGS if engine == "python" else _REBUILD_PROGRAMS
-        remedy = f"{'build' if can_offload else 'pass n_gpu_layers=0 here. On a Jetson, build'} with CUDA: {command}"
+        remedy = "`pytest-jetson doctor` says why an engine has no GPU"
     return Finding("cpu-fallback", f"{wanted} should be on the GPU, and llama.cpp put {got} there", remedy)
 
 

@@ -33,10 +33,6 @@ class Circumstances:
         return cls(engine_kind, GpuSetup.on(board), board.identity.l4t, meminfo, offloads, use_mmap)
 
 
-def diagnose(log: str, l4t: str | None, meminfo: Mapping[str, int], use_mmap: bool) -> Diagnosis | None:
-    return diagnose_load(log, Circumstances("python", GpuSetup(), l4t, meminfo, False, use_mmap))
-
-
 def diagnose_load(log: str, at: Circumstances) -> Diagnosis | None:
     # NvMap's line also appears in loads that succeed, so a definite cause goes before it.
     newer = "use a newer llama.cpp, or the fork that made the file"

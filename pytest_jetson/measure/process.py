@@ -10,7 +10,7 @@ from pytest_jetson.engines.protocol import ReportsPlacement, Session, ShowsPredi
 from pytest_jetson.gates.placement import offload_finding
 from pytest_jetson.measure import energy
 from pytest_jetson.measure.context import MeasureContext
-from pytest_jetson.measure.diagnosis import diagnose
+from pytest_jetson.measure.failures import FailureExplainer
 from pytest_jetson.measure.rounds import Round
 from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.measure.target import PreparedTarget
@@ -35,6 +35,7 @@ class ProcessRunner:
         self.blank = prepared.blank(context, name, workload)
         self.label = prepared.target.kind  # in progress lines
         self.telemetry = TelemetryAccumulator(context.state)
+        self._explainer = FailureExplainer(context.board, prepared)
 
     def run_alone(self, work: Callable[[Session, Meter], Reading], check_output: bool) -> Round:
         """One fresh process, alone on the board."""
@@ -51,6 +52,8 @@ class ProcessRunner:
                         fingerprints = session.fingerprints()
             finally:
                 lowest_bytes = self.sampler.lowest_available_bytes
+        except Failed as failure:
+            ending = self._explainer.explain(failure)
         except Refused as refusal:
             ending = refusal.finding
         # An engine that fails on a half-written file is not to blame for it.
@@ -74,8 +77,9 @@ class ProcessRunner:
 
     def start(self, start: Callable[[Runnable, Supervision], S]) -> S:
         with self.phase("load"):
-            context = self.context
-            return start(self.workload, Supervision(context.limits.stall_timeout, self._tick, context.activity.heard))
+            context, follow = self.context, self._explainer.follow
+            supervision = Supervision(context.limits.stall_timeout, self._tick, context.activity.heard, on_start=follow)
+            return start(self.workload, supervision)
 
     def warm_up(self, session: Session) -> None:
         with self.phase("warm-up"):
@@ -98,7 +102,7 @@ class ProcessRunner:
             with self.sampler.phase(name):
                 yield
         except Failed as failure:
-            raise Refused(self._explained(failure)) from None
+            raise Refused(self._explainer.explain(failure)) from None
 
     def watts(self, phase: str, start_s: float, end_s: float) -> dict[str, float]:
         return energy.phase_watts(phase, self.sampler.power.copy(), start_s, end_s)
@@ -113,7 +117,12 @@ class ProcessRunner:
     def _offload_finding(self, session: Session) -> Finding | None:
         if not (settings := self.prepared.settings) or not isinstance(session, ReportsPlacement):
             return None
-        return offload_finding(settings.n_gpu_layers, session.load, self.blank.engine, self.context.board.can_offload)
+        finding = offload_finding(settings.n_gpu_layers, session.load)
+        if not finding or finding.is_among(self.context.limits.waive):
+            return finding
+        if not session.load.gpu_layers:
+            finding = self._explainer.explain_lost_gpu(finding)
+        return self._explainer.with_log(finding)
 
     def _uncounted_bytes(self, load: Load | None, environment: dict[str, str]) -> int:
         """What the kernel counts as available, although the model needs it."""
@@ -133,12 +142,3 @@ class ProcessRunner:
         if available is not None and available < floor and (fit := self.prepared.fit):
             why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to. "
             raise Refused(fit.refusal(f"{why}By the estimate, "))
-
-    def _explained(self, failure: Failed) -> Finding:
-        """A failed load gets its class and likely causes."""
-        finding, settings = failure.finding, self.prepared.settings
-        l4t, use_mmap = self.context.board.identity.l4t, bool(settings and settings.use_mmap)
-        meminfo = self.sampler.sensors.memory.read()
-        if finding.code == "load-failed" and (found := diagnose(failure.log, l4t, meminfo, use_mmap)):
-            return Finding(finding.code, f"{found.kind}: {finding.message}", "\n".join(found.causes))
-        return finding

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pytest_jetson.engines.child import Failed
 from pytest_jetson.engines.choose import default_threads
 from pytest_jetson.engines.protocol import Engine, ModelSpec, SizesBuffers, Supervision, Target
 from pytest_jetson.errors import JetsonError
@@ -25,6 +26,7 @@ class PreparedTarget:
     model: ModelFile | None = None
     settings: Settings | None = None
     fit: Fit | None = None  # None also where memory cannot be read, which the gates report
+    engine: Engine | None = None
 
     def check(self, workload: Runnable) -> None:
         if self.settings and workload.context_needed > self.settings.n_ctx:
@@ -33,7 +35,8 @@ class PreparedTarget:
                 f"{self.settings.n_ctx}. Raise n_ctx or shorten the workload"
             )
         workload.check(self.target)
-        self.target.check(workload)
+        with suppress(Failed):  # A program that cannot start fails its first round too, which explains it.
+            self.target.check(workload)
 
     def blank(self, context: MeasureContext, name: str, workload: Workload | None) -> Measurement:
         """A measurement with its whole identity, and no evidence yet."""
@@ -66,9 +69,9 @@ def prepare(context: MeasureContext, model: ModelFile, settings: Settings, engin
         ModelSpec(model.path, model.layout.n_vocab, settings, settings.n_threads or default_threads())
     )
     if not (room := Room.on(context.board, settings, limits.min_headroom)):
-        return PreparedTarget(target, model, settings)
+        return PreparedTarget(target, model, settings, engine=engine)
     fit = Fit.from_header(model, settings, room)
     # Even a dry run takes memory for each cell, so an absurd context is not put to it.
     if isinstance(target, SizesBuffers) and fit.budget.kv_bytes < 4 * room.available_bytes:
         fit = fit.corrected(target.dry_run(Supervision(min(limits.stall_timeout, _DRY_RUN_TIMEOUT_S))))
-    return PreparedTarget(target, model, settings, fit)
+    return PreparedTarget(target, model, settings, fit, engine)

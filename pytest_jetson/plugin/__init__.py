@@ -89,6 +89,16 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         raise error
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_internalerror(excinfo: pytest.ExceptionInfo[BaseException]) -> Generator[None, object, object]:
+    from pytest_jetson.errors import REPORT_IT, is_internal
+
+    handled = yield
+    if is_internal(excinfo.value):
+        print(f"This is an internal error of pytest-jetson. {REPORT_IT}", file=sys.stderr)
+    return handled
+
+
 def is_calling(item: pytest.Item) -> bool:
     return item.stash.get(_CALLING, False)
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import pytest
 
-from pytest_jetson.errors import JetsonError
+from pytest_jetson.errors import REPORT_IT, JetsonError, is_internal
 from pytest_jetson.plugin import is_calling
 from pytest_jetson.plugin.item import ItemState, Stopped
 from pytest_jetson.records.results import Outcome, Result
@@ -59,6 +59,8 @@ class OutcomeTracker:
             self.failed = True
             if isinstance(error, JetsonError):
                 report.longrepr = str(error)
+            elif error is not None and is_internal(error):
+                report.longrepr = f"{report.longreprtext}\n\nThis is an internal error of pytest-jetson. {REPORT_IT}"
             if error is None or error is not self._raised:
                 self._note_error(report.longreprtext.strip()[:2000] if error is None else _describe(error))
         if is_calling(self.state.item):

@@ -91,7 +91,7 @@ class Baselines:
         del fields["token_ms"]
         path = self.path(measurement)
         try:
-            write_text(path, readable_json({"format": wire.FORMAT, **fields}))
+            write_text(path, readable_json({**wire.file_head(), **fields}))
         except OSError as error:
             raise JetsonError(f"cannot write the baseline {path}: {error.strerror}") from None
         return path

@@ -45,7 +45,7 @@ def _head(run: RunRecord) -> bytes:
     """All but the three lists that grow or shrink, and without the closing brace."""
     fields = to_plain(replace(run, results=(), finished=(), pending=()), wire.RunRecord)
     kept = {key: value for key, value in fields.items() if key not in ("results", "finished", "pending")}
-    return json.dumps({"format": wire.FORMAT, **kept})[:-1].encode()
+    return json.dumps({**wire.file_head(), **kept})[:-1].encode()
 
 
 def _lines(results: Sequence[Result]) -> bytes:

@@ -4,6 +4,8 @@ Each class mirrors a record, attribute for attribute. To rename an attribute, re
 with `field(name="old_key")`. A new key needs a default, and a line in schema.json.
 """
 
+from functools import cache
+from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, ValidationError, convert, field
@@ -261,3 +263,9 @@ class RunRecord(Struct, kw_only=True):
     problems: tuple[str, ...] = ()
     commit: str | None = None
     results: Annotated[tuple[Result, ...], Meta(max_length=MOST_RESULTS)]
+
+
+@cache
+def file_head() -> dict[str, object]:
+    """The first keys of every file. The version of the writer is for bug reports, and is never read back."""
+    return {"format": FORMAT, "pytest_jetson_version": version("pytest-jetson")}

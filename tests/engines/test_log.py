@@ -4,7 +4,8 @@ import pytest
 
 from pytest_jetson.engines.llama_cpp.log import cause_lines, read_load
 from pytest_jetson.gates.placement import offload_finding
-from pytest_jetson.measure.diagnosis import diagnose
+from pytest_jetson.measure.diagnosis import Circumstances, diagnose_load
+from pytest_jetson.measure.gpu_diagnosis import GpuSetup
 from pytest_jetson.records.units import MIB
 
 
@@ -28,13 +29,14 @@ def test_real_load_logs(captures):
 )
 def test_real_failures_get_their_class_and_causes(captures, name, kind, cause):
     log = (captures / f"llm/failures/{name}.log").read_text()
-    found = diagnose(log, "36.4.4", {}, use_mmap=True)
+    found = diagnose_load(log, Circumstances("python", GpuSetup(), "36.4.4", {}, use_mmap=True))
     assert found.kind == kind and cause in " ".join(found.causes) and "36.4.7" not in " ".join(found.causes)
-    assert ("36.4.7" in diagnose(log, "36.4.7", {}, True).causes[0]) == name.startswith("nvmap")
+    found = diagnose_load(log, Circumstances("python", GpuSetup(), "36.4.7", {}))
+    assert ("36.4.7" in found.causes[0]) == name.startswith("nvmap")
     assert not any("LWP" in line or "set_abort_callback" in line for line in cause_lines(log))
 
 
 def test_no_layers_offloaded_is_a_fallback(captures):
     load = read_load((captures / "llm/failures/offloaded0-low-memory.log").read_text())
-    assert offload_finding(-1, load, "python", can_offload=True).code == "cpu-fallback"
-    assert offload_finding(0, load, "python", can_offload=True) is None
+    assert offload_finding(-1, load).code == "cpu-fallback"
+    assert offload_finding(0, load) is None

@@ -16,6 +16,7 @@ from pytest_jetson.measure.gpu_diagnosis import CPU_ONLY, NO_ACCESS, NO_START, G
 from pytest_jetson.measure.recipes import Recipe
 from pytest_jetson.sim.tree import create_board
 from tests.support.gpu_faults import DENIED, INIT, NO_DRIVER, NO_RUNTIME, ORIN, close_node, saying
+from tests.support.lab import MEASURE
 
 RENDER = GpuSetup(closed=(ClosedNode("/dev/dri/renderD128", "render"),))
 GROUP, RUNTIME, BUILD = "usermod -aG", "--runtime nvidia", "-DGGML_CUDA=on"
@@ -69,6 +70,7 @@ def test_a_loadable_cuda_backend_without_its_driver_is_no_cpu_only_build(tmp_pat
 def real_board(lab):
     """A board that is taken for a real one, so that its engines must have the GPU."""
     lab.sim.path("/etc/pytest-jetson-simulated").unlink()
+    (lab.path / "test_llm.py").write_text(f"def test_it(load_gguf): {MEASURE}")
     return lab
 
 
@@ -87,11 +89,16 @@ CAUSES = [
 
 
 @pytest.mark.parametrize(("text", "kind", "remedy"), CAUSES)
-def test_doctor_tells_the_causes_apart_for_every_engine(real_board, cli, engine_saying, text, kind, remedy):
-    said = cli("doctor", "--json", f"--engine={engine_saying(*text)}")
+def test_doctor_and_a_run_tell_the_causes_apart_for_every_engine(real_board, cli, engine_saying, text, kind, remedy):
+    engine = engine_saying(*text)
+    said = cli("doctor", "--json", f"--engine={engine}")
     (check,) = [check for check in said.json["checks"] if check["status"] == "FAIL"]
-    assert said.status == 1 and kind in check["message"] and remedy in check["fix"].splitlines()[0]
-    assert text[0].rpartition("\n")[2][-40:-15] in check["message"]
+    ran = real_board.gate(f"--jetson-engine={engine}").red("load-failed" if text[1:] else "cpu-fallback")
+    (finding,) = ran.results[0]["findings"]
+    assert said.status == 1 and "decode_tok_s" not in ran.metrics
+    for message, fix in (check["message"], check["fix"]), (finding["message"], finding["remedy"]):
+        assert kind in message and text[0][-40:-15] in message
+        assert remedy in fix.splitlines()[0] and (BUILD in fix.splitlines()[0]) == (kind == CPU_ONLY)
 
 
 def test_doctor_names_the_gpu_and_a_build_for_other_gpus(real_board, cli, tools, tmp_path):

@@ -4,11 +4,12 @@ import os
 import re
 from functools import cached_property
 
-from pytest_jetson.engines.child import output_of
+from pytest_jetson.engines.child import Failed, output_of
 from pytest_jetson.engines.devices import Devices, read_devices, unloaded_cuda_backends
 from pytest_jetson.engines.llama_cpp.job import Job
 from pytest_jetson.engines.llama_cpp.log import cause_lines
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.findings import Finding
 
 
 class Program:
@@ -24,6 +25,8 @@ class Program:
     def verify(self) -> None:
         if self._telltale not in self.help:
             said = "; ".join(cause_lines(self.help, 2))
+            if "error while loading shared libraries" in said:
+                raise Failed(Finding("load-failed", f"the engine cannot start\n{said}"), self.help)
             raise JetsonError(f"{self.path} is no working {self._kind}. Asked for --help, it said: {said}")
 
     def build(self, commit_pattern: str, *flags: str) -> dict[str, str]:
@@ -35,7 +38,7 @@ class Program:
     def list_devices(self) -> Devices:
         # Older builds of llama-bench lack the flag, but start CUDA before they print their help.
         output = output_of([self.path, "--list-devices"]) if self.usage("--list-devices") else self.help
-        return read_devices(f"{unloaded_cuda_backends(self.path)}{output}")
+        return read_devices(output if "ggml_cuda_init" in output else unloaded_cuda_backends(self.path) + output)
 
     def usage(self, flag: str) -> str:
         """The help line of a flag, or nothing if this build lacks it."""

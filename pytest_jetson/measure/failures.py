@@ -1,0 +1,69 @@
+"""Gives a failed engine's finding its class and causes, and keeps the log that it came from."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_jetson.board.board import Board
+from pytest_jetson.engines.child import Failed
+from pytest_jetson.engines.devices import ListsDevices
+from pytest_jetson.engines.transcript import Transcript, keep_log
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.measure.diagnosis import Circumstances, diagnose_crash, diagnose_load
+from pytest_jetson.measure.gpu_diagnosis import CPU_ONLY, Diagnosis, GpuSetup, failed_start, why_no_gpu
+from pytest_jetson.measure.target import PreparedTarget
+from pytest_jetson.records.findings import Finding, Refused
+
+_DIAGNOSERS = {"load-failed": diagnose_load, "engine-crashed": diagnose_crash}
+
+
+class FailureExplainer:
+    """Follows the processes of one target."""
+
+    def __init__(self, board: Board, prepared: PreparedTarget) -> None:
+        self._board, self._prepared, self._kind = board, prepared, prepared.target.kind
+        self._transcript: Transcript | None = None
+
+    def follow(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+
+    def explain(self, failure: Failed) -> Finding:
+        finding, settings = failure.finding, self._prepared.settings
+        if diagnose := _DIAGNOSERS.get(finding.code):
+            offloads, use_mmap = (settings.offloads, settings.use_mmap) if settings else (True, False)
+            if found := diagnose(failure.log, Circumstances.on(self._board, self._kind, offloads, use_mmap)):
+                finding = found.explain(finding)
+        return self.with_log(finding)
+
+    def explain_lost_gpu(self, finding: Finding) -> Finding:
+        """For an engine that has loaded its model, and put none of it on the GPU."""
+        setup = GpuSetup.on(self._board)
+        log = self._transcript.text() if self._transcript else ""
+        found = failed_start(log, setup, self._kind) or self._ask_the_engine(setup)
+        return found.explain(finding) if found else finding
+
+    def with_log(self, finding: Finding) -> Finding:
+        """Writes the latest process's command and output to a file, which the finding then names."""
+        if not self._transcript:
+            return finding
+        try:
+            path = keep_log(f"{finding.code}\n{self._transcript.text()}")
+        except OSError as error:
+            where = f"the engine's log could not be kept: {error.strerror}"
+        else:
+            shown = f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else path
+            where = f"the engine's command and whole log: {shown}"
+        return replace(finding, remedy=f"{finding.remedy}\n{where}".strip())
+
+    def _ask_the_engine(self, setup: GpuSetup) -> Diagnosis | None:
+        if not isinstance(engine := self._prepared.engine, ListsDevices):
+            return None
+        with suppress(Refused, JetsonError):
+            if (devices := engine.list_devices()).gpus:
+                causes = ("free some memory: it may have kept layers back to fit", "or a flag hides the device")
+                return Diagnosis(f"the engine left {', '.join(devices.gpus)} unused", causes)
+            found = why_no_gpu(devices.log, setup, self._kind)
+            if found.kind == CPU_ONLY and not self._board.can_offload:
+                return replace(found, causes=("without a GPU, pass n_gpu_layers=0", *found.causes))
+            return found
+        return None
