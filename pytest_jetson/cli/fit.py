@@ -5,14 +5,18 @@ Exits 1 if it does not.
 
 import sys
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import find_mode
 from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_or_simulation, limits_of, print_json
+from pytest_jetson.engines.llama_cpp.clashes import refuse_clashes
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.gates.published import describe, published_like
 from pytest_jetson.measure.preflight import Fit, Room
+from pytest_jetson.models.companions import open_draft, open_projector
 from pytest_jetson.models.memory import bytes_per_token
 from pytest_jetson.models.sources import SOURCE_FORMS, outline_model
 from pytest_jetson.records.settings import Settings
@@ -27,6 +31,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--type-v", metavar="TYPE", help="the value cache's type (f16)")
     parser.add_argument("--n-ubatch", metavar="N", type=int, help="the micro-batch (512)")
     parser.add_argument("--no-flash-attn", dest="flash_attn", action="store_false", help="without flash attention")
+    parser.add_argument(
+        "--engine-args", metavar="FLAGS", help='flags of llama-server, as in --engine-args="--parallel 4 -md DRAFT"'
+    )
+    parser.add_argument("--mmproj", metavar="FILE", help="a vision projector")
     parser.add_argument("--mode", help="the power mode for the ceiling (the current one, or the board's default)")
     add_target(parser)
     add_json(parser)
@@ -38,18 +46,24 @@ def add_target(parser: ArgumentParser) -> None:
     add_limits(parser, ["min_headroom"])
 
 
-def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom: int) -> Fit:
+def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom: int, mmproj: str | None = None) -> Fit:
     settings = Settings.from_keywords(keywords, can_offload=board.is_jetson)
+    refuse_clashes(settings, "llama-server")
     if not (room := Room.on(board, settings, min_headroom)):
         raise JetsonError("/proc/meminfo gives no MemAvailable here. Name a board with --board")
-    model = outline_model(source, Path.cwd(), lambda text: print(text, file=sys.stderr))
+    progress = partial(print, file=sys.stderr)
+    outline = partial(outline_model, base=Path.cwd(), progress=progress)
+    model = replace(
+        outline(source), draft=open_draft(settings, outline), projector=open_projector(mmproj, Path.cwd(), progress)
+    )
     return Fit.from_header(model, settings, room)
 
 
 def run(arguments: Namespace) -> int:
-    keywords = {name: getattr(arguments, name) for name in ("n_ctx", "type_k", "type_v", "n_ubatch", "flash_attn")}
+    names = "n_ctx", "type_k", "type_v", "n_ubatch", "flash_attn", "engine_args"
+    keywords = {name: getattr(arguments, name) for name in names}
     with board_or_simulation(arguments, arguments.board) as board:
-        fit = fit_on(board, arguments.model, keywords, limits_of(arguments).min_headroom)
+        fit = fit_on(board, arguments.model, keywords, limits_of(arguments).min_headroom, arguments.mmproj)
         mode, gb_s = _mode_and_bandwidth(board, arguments.mode)
     budget, read_bytes = fit.budget, bytes_per_token(fit.model.header, fit.model.layout, fit.settings, depth=0)
     ceiling_tok_s = gb_s * 1e9 / read_bytes if gb_s else None
@@ -76,6 +90,10 @@ def run(arguments: Namespace) -> int:
         print(f"  room     {way}")
     if not fit.fits and fit.worth_trying:
         print("  note     a test would still try it: the GPU driver's pool may hold that much")
+    if (flags := fit.settings.flags).caches > 1:
+        print(f"  note     each of the {flags.slots} slots holds {fit.settings.slot_n_ctx} tokens of that context")
+    if ceiling_tok_s and (flags.speculates or flags.slots > 1):
+        print("  note     speculation or requests in parallel can pass the ceiling, which is for one token at a time")
     if board.identity.simulated:
         print("  note     the available memory is assumed for an idle board, not measured")
     return int(not fit.fits)

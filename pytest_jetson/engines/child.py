@@ -112,6 +112,7 @@ class Child(Supervisor):
         self._tethered = program if isinstance(program, Tethered) else Tethered(program, env)
         self._process, self._chatter = self._tethered.process, chatter
         supervision.on_start(self._tethered.transcript)
+        self.pid = self._process.pid
         self.stop_problems: list[str] = []
         with suppress(OSError):  # If memory runs out, the kernel picks the engine and not sshd.
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")

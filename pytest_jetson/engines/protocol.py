@@ -24,6 +24,7 @@ class Supervision:
     tick: Callable[[], None] = lambda: None  # Called often while we wait. It ends the engine by raising.
     heard: Callable[[str], None] = lambda _: None  # Given each line that the engine's log keeps.
     on_start: Callable[[Transcript], None] = lambda _: None  # Gets the transcript of each process.
+    evict: Callable[[], object] = lambda: None  # Drops the model from the page cache, for a second load in one start.
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class ModelSpec:
     n_vocab: int
     settings: Settings
     n_threads: int
+    draft: Path | None = None  # the file of the draft model that engine_args names
+    projector: Path | None = None
+    folder: Path | None = None  # where a relative path in engine_args starts
+    given: frozenset[str] = frozenset()  # the settings that the user gave, as against our defaults
 
 
 class Session(Protocol):
@@ -78,6 +83,13 @@ class ReportsPlacement(Protocol):
     load: Load
 
 
+@runtime_checkable
+class TimesItsLoad(Protocol):
+    """Without this, the time that `start` took is the load's."""
+
+    load_s: float
+
+
 class TurnSession(Session, ServesRequests, Protocol):
     def prefill_turn(self) -> Timing | None:
         """Work on a prefill for a moment and wait. None until it is finished."""
@@ -114,6 +126,14 @@ class TakesTurns(Protocol):
 class SizesBuffers(Protocol):
     def dry_run(self, supervision: Supervision) -> Load | None:
         """Buffer sizes without allocating them, where the build can say."""
+
+
+@runtime_checkable
+class TakesExtras(Protocol):
+    """An engine that can be given engine_args, and perhaps a projector."""
+
+    def check_extras(self, spec: ModelSpec) -> None:
+        """Raise JetsonError for those that it cannot take."""
 
 
 class Engine(Protocol):

@@ -1,16 +1,17 @@
 """What differs between two measurements: in identity, which forbids comparing them, and in all else."""
 
+import shlex
 from collections.abc import Collection
 from dataclasses import fields
 
 from pytest_jetson.records.board import CLOCK_SLACK, mode_key
 from pytest_jetson.records.results import Change, Measurement
-from pytest_jetson.records.settings import Settings
+from pytest_jetson.records.settings import MISSING_KERNEL, OCCASIONAL_SETTINGS, Settings
 from pytest_jetson.records.units import format_mhz
 
-_PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits")
+_PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits", "prefill splits", MISSING_KERNEL)
 _CAPS = ("EMC cap", "GPU cap", "CPU cap", "GPU clock under load", "processor")
-_SETTINGS = tuple(field.name for field in fields(Settings))
+_SETTINGS = (*(field.name for field in fields(Settings)), *OCCASIONAL_SETTINGS)
 _BUILD = ("Ollama", "llama.cpp", "build features", "bindings")
 _SYSTEM = ("L4T", "kernel")
 _OTHER = ("*",)  # GGML_* variables, and llama-bench's columns
@@ -34,7 +35,7 @@ def identity_changes(old: Measurement, new: Measurement) -> list[Change]:
 
 
 def _identity(measurement: Measurement) -> dict[str, object]:
-    board = measurement.board
+    board, model, settings = measurement.board, measurement.model, measurement.settings
     return {
         "module": board.module,
         "simulated": board.simulated,
@@ -44,8 +45,10 @@ def _identity(measurement: Measurement) -> dict[str, object]:
         "test": measurement.test,
         "name": measurement.name,
         "programs beside": " and ".join(f"`{command}`" for command in measurement.beside) or "none",
-        "model sha256": measurement.model.sha256[:16] if measurement.model else None,
-        **(vars(measurement.settings) if measurement.settings else {}),
+        "model sha256": model.sha256[:16] if model else None,
+        "draft model sha256": model.draft_sha256[:16] if model and model.draft_sha256 else None,
+        "mmproj sha256": model.projector_sha256[:16] if model and model.projector_sha256 else None,
+        **(vars(settings) | {"engine_args": shlex.join(settings.engine_args) or None} if settings else {}),
         **(measurement.workload.identity if measurement.workload else {}),
     }
 
@@ -55,7 +58,8 @@ def changed_and_same(
 ) -> tuple[tuple[Change, ...], tuple[str, ...]]:
     before, after = _facts(old), _facts(new)
     # A load that failed reports no settings, which is not a change. A variable that is gone is one.
-    names = [n for n in before | after if (n in before and n in after) or n.startswith("GGML_")]
+    occasional = (*OCCASIONAL_SETTINGS, MISSING_KERNEL) if "n_ctx" in before and "n_ctx" in after else ()
+    names = [n for n in before | after if (n in before and n in after) or n.startswith("GGML_") or n in occasional]
     changes = [Change(n, before.get(n, "unset"), after.get(n, "unset")) for n in names if before.get(n) != after.get(n)]
     changes += _held_clock_changes(old, new)
     order = next((order for wanted, order in _ORDERS if wanted & set(codes)), _SPEED_ORDER)
@@ -92,4 +96,6 @@ def _facts(measurement: Measurement) -> dict[str, str]:
             facts["KV cache on the GPU"] = f"{load.kv_gpu_share:.0%}"
         if load.graph_splits is not None:
             facts["graph splits"] = str(load.graph_splits)
+        if load.gpu_layers and load.prefill_splits not in (None, load.graph_splits):
+            facts["prefill splits"] = str(load.prefill_splits)
     return facts | measurement.environment

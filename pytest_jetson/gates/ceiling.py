@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_jetson.gates.gate import Evidence, Need, gate
 from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.units import MIB, format_figure, format_percent
 
 _LARGER_THAN_CACHE = 8
@@ -18,6 +19,12 @@ _ROOFLINE = Need(
 )
 
 
+def _shares_reads(measurement: Measurement) -> bool:
+    """A speculating engine checks several drafted tokens in one pass over the weights."""
+    load, settings = measurement.load, measurement.settings
+    return bool((load and load.speculates) or (settings and settings.flags.speculates))
+
+
 @gate("above-ceiling", _ROOFLINE)
 def ceiling(evidence: Evidence) -> Iterator[Finding]:
     board, metrics, limits = evidence.new.board, evidence.metrics, evidence.limits
@@ -28,7 +35,8 @@ def ceiling(evidence: Evidence) -> Iterator[Finding]:
         f"{format_figure(metrics['ceiling_tok_s'])}"
     )
     streamed = metrics["bytes_per_token"] > _LARGER_THAN_CACHE * (board.cpu_cache_bytes or _UNKNOWN_CACHE_BYTES)
-    if streamed and fraction > (_MEASURED_SLACK if board.bandwidth_source == "measured" else _SLACK):
+    slack = _MEASURED_SLACK if board.bandwidth_source == "measured" else _SLACK
+    if streamed and fraction > slack and not _shares_reads(evidence.new):
         remedy = "the engine skipped work, its timer stopped early, or the bandwidth is wrong"
         yield Finding("above-ceiling", f"{reached}, which the memory bus cannot deliver", remedy)
     if (floor := limits.min_ceiling_fraction) is not None and fraction < floor:

@@ -37,18 +37,32 @@ def finite_logits(evidence: Evidence) -> Iterator[Finding]:
 @comparing_gate("wrong-output", _PREDICTIONS)
 def predictions(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
     new = evidence.new
+    change = _routed_change if new.model and new.model.has_experts else _dense_change
     for where, before, after in (
         ("on fixed tokens", old.fingerprint, new.fingerprint),
         ("after a whole micro-batch, though not after a short prompt,", old.long_fingerprint, new.long_fingerprint),
     ):
-        if before and after and (shift := distance(before, after)) > MOST_DISTANCE:
+        if before and after and (how := change(before, after)):
             kept = sum(a.tokens[0] == b.tokens[0] for a, b in zip(before, after, strict=False))
-            message = (
-                f"predictions {where} moved by {shift:.2f} nats, where rounding explains up to {MOST_DISTANCE}; "
-                f"the likeliest token is the same at {kept} of {len(after)} positions"
-            )
+            message = f"predictions {where} {how}; the likeliest token is the same at {kept} of {len(after)} positions"
             yield Finding("wrong-output", message, _REMEDY)
             return
+
+
+def _dense_change(old: Sequence[Prediction], new: Sequence[Prediction]) -> str | None:
+    if (shift := distance(old, new)) <= MOST_DISTANCE:
+        return None
+    return f"moved by {shift:.2f} nats, where rounding explains up to {MOST_DISTANCE}"
+
+
+def _routed_change(old: Sequence[Prediction], new: Sequence[Prediction]) -> str | None:
+    """Rounding can send a token to another expert, which moves that position as far as a fault would.
+
+    A broken kernel spares no position.
+    """
+    if any(2 * len(set(a.tokens) & set(b.tokens)) >= len(a.tokens) for a, b in zip(old, new, strict=False)):
+        return None
+    return "have mostly other tokens at every position, which another choice of experts does not explain"
 
 
 def output_remarks(evidence: Evidence) -> Iterator[str]:
@@ -62,3 +76,8 @@ def output_remarks(evidence: Evidence) -> Iterator[str]:
         yield "output checked for NaN only: there is no fingerprint to compare with"
     elif old and new.long_fingerprint and not old.long_fingerprint:
         yield "output checked on a short prompt only: --jetson-update adds a long one to the baseline"
+    if old and old.fingerprint and new.fingerprint and new.model.has_experts:
+        yield (
+            "output checked for garbage only, as rounding changes a mixture's choice of experts: "
+            f"predictions moved by {distance(old.fingerprint, new.fingerprint):.2f} nats"
+        )

@@ -1,12 +1,14 @@
 """Whether the work ran on the GPU."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from pytest_jetson.gates.gate import Evidence, Need, comparing_gate, gate
+from pytest_jetson.records.engine_args import EngineArgs
 from pytest_jetson.records.evidence import Load
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.results import Measurement
-from pytest_jetson.records.settings import ALL_LAYERS
+from pytest_jetson.records.settings import ALL_LAYERS, IGNORED_VARIABLES, MISSING_KERNEL
 
 
 def offload_finding(asked: int, load: Load) -> Finding | None:
@@ -40,7 +42,14 @@ _PLACEMENT = Need(
     due=_offloads,
     remedy="this build may word its log in a new way: upgrade pytest-jetson",
 )
-_CHECK_THE_BUILD = "check the build's CUDA options; mixed cache types need -DGGML_CUDA_FA_ALL_QUANTS=ON"
+_ALL_KERNELS = "-DGGML_CUDA_FA_QUANTS=all"
+_CHECK_THE_BUILD = (
+    f"check the build's CUDA options: mixed or rare cache types need {_ALL_KERNELS}, or in older builds "
+    "-DGGML_CUDA_FA_ALL_QUANTS=ON. If CUDA has no kernel for this cache type or head size, pass flash_attn=False "
+    'and the type "f16"'
+)
+_MOST_HEALTHY_SPLITS = 3
+_SHARE_SLACK = 0.02
 
 
 def _is_whole(load: Load) -> bool:
@@ -48,7 +57,7 @@ def _is_whole(load: Load) -> bool:
 
 
 def _moved_parts(load: Load, kv_gpu_share: float, attention_was_on_cpu: bool) -> Iterator[str]:
-    if load.kv_gpu_share is not None and load.kv_gpu_share < kv_gpu_share - 0.02:
+    if load.kv_gpu_share is not None and load.kv_gpu_share < kv_gpu_share - _SHARE_SLACK:
         yield f"{load.kv_gpu_share:.0%} of the KV cache is on the GPU, not {kv_gpu_share:.0%}"
     if load.attention_on_cpu and not attention_was_on_cpu:
         yield "llama.cpp found no GPU kernel for flash attention"
@@ -56,11 +65,34 @@ def _moved_parts(load: Load, kv_gpu_share: float, attention_was_on_cpu: bool) ->
 
 @gate("cpu-fallback", _PLACEMENT)
 def whole_offload(evidence: Evidence) -> Iterator[Finding]:
-    """With every layer on the GPU, the cache and attention belong there too. A baseline may say otherwise."""
+    """With every layer on the GPU, the cache and attention belong there too. A baseline may excuse what is logged."""
     load, old = evidence.new.load, evidence.reference.measurement
     assert load
-    if _is_whole(load) and not (old and _tells_placement(old)) and (moved := list(_moved_parts(load, 1.0, False))):
+    flags = evidence.new.settings.flags if evidence.new.settings else EngineArgs()
+    if not _is_whole(load) or flags.keeps_cache_on_cpu:
+        return
+    moved = [] if old and _tells_placement(old) else list(_moved_parts(load, 1.0, False))
+    if not moved and not flags.keeps_weights_on_cpu and (splits := _splits_in_every_layer(load)):
+        moved.append(
+            f"with every layer on the GPU, the graph is split {splits} times where 1 to {_MOST_HEALTHY_SPLITS} "
+            "is usual, so part of each layer, usually attention, runs on the CPU"
+        )
+    if moved:
         yield Finding("cpu-fallback", "; ".join(moved), _CHECK_THE_BUILD)
+
+
+def _splits_in_every_layer(load: Load) -> int | None:
+    """An operation without a GPU kernel logs nothing, but costs its layer a trip to the CPU and back.
+
+    None where the count is usual, or is explained by a cache or by experts that are kept on the CPU.
+    """
+    if load.experts_on_cpu or (load.kv_gpu_share or 0) < 1 - _SHARE_SLACK:
+        return None
+    layers = load.gpu_layers - 1  # The output counts as one.
+    # A hybrid model has attention in only some layers, and each of those would add two splits.
+    suspect = max(min(layers, 2 * (load.attention_layers or layers)), _MOST_HEALTHY_SPLITS + 1)
+    splits = max(load.graph_splits or 0, load.prefill_splits or 0)
+    return splits if splits >= suspect else None
 
 
 @comparing_gate("cpu-fallback", _PLACEMENT)
@@ -72,12 +104,23 @@ def same_placement(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
         moved.append(f"{after.gpu_layers} layers are on the GPU, down from {before.gpu_layers}")
     elif after.gpu_layers:
         moved += _moved_parts(after, before.kv_gpu_share or 0, before.attention_on_cpu)
-        # An operation without a GPU kernel logs nothing, but costs every layer a trip to the CPU and back.
-        if before.graph_splits and (after.graph_splits or 0) - before.graph_splits >= max(after.gpu_layers - 1, 2):
-            moved.append(
-                f"graph splits rose from {before.graph_splits} to {after.graph_splits}, so part of each layer, "
-                "usually attention, runs on the CPU"
-            )
+        if not any(whole_offload.run(evidence)):  # That finding says the same, and no update settles it.
+            moved += islice(_risen_splits(before, after), 1)
     if moved:
         remedy = "\n".join(filter(None, (_CHECK_THE_BUILD, evidence.reference.wording.if_intended)))
         yield Finding("cpu-fallback", "; ".join(moved), remedy)
+
+
+def _risen_splits(before: Load, after: Load) -> Iterator[str]:
+    for old, new in (before.graph_splits, after.graph_splits), (before.prefill_splits, after.prefill_splits):
+        if old and new and new - old >= max(after.gpu_layers - 1, 2):
+            yield f"graph splits rose from {old} to {new}, so part of each layer, usually attention, runs on the CPU"
+
+
+def engine_remarks(evidence: Evidence) -> Iterator[str]:
+    """Where the engine did not run as its user may think, although nothing is wrong with the figures."""
+    environment = evidence.new.environment
+    if types := environment.get(MISSING_KERNEL):
+        yield f"attention is slow: this build has no kernel for a {types} cache. Build with {_ALL_KERNELS}"
+    if names := environment.get(IGNORED_VARIABLES):
+        yield f"not passed on to {evidence.new.engine}: {names}. Give such settings as keywords or in engine_args"

@@ -44,9 +44,10 @@ class Reference:
     def difference(self, metric: str, new: Measurement) -> Difference:
         return statistics.unpaired_difference(self.spread(metric), Spread.of(new.samples[metric]))
 
-    def comparable(self, new: Measurement) -> list[Metric]:
+    def comparable(self, new: Measurement, limits: Limits) -> list[Metric]:
         """The gated metrics that both sides have."""
-        return [metric for metric in new.gated if self.measurement and metric.name in self.measurement.samples]
+        old_samples = self.measurement.samples if self.measurement else {}
+        return [metric for metric in new.gated_under(limits) if metric.name in old_samples]
 
     def round_range(self, limits: Limits) -> RoundRange:
         return limits.rounds
@@ -54,7 +55,7 @@ class Reference:
     def undecided(self, new: Measurement, limits: Limits) -> set[str]:
         """The metrics for which another round is worth taking."""
         names = set()
-        for metric in self.comparable(new):
+        for metric in self.comparable(new, limits):
             difference = self.difference(metric.name, new)
             verdict = statistics.early_verdict(difference, metric.tolerance(limits), metric.higher_is_better)
             if verdict == "undecided" or difference.needs_more_rounds:
@@ -100,7 +101,7 @@ class Absent(Reference):
         # A baseline's error is in every later comparison, so it is worth having well inside the tolerance.
         return {
             metric.name
-            for metric in new.gated
+            for metric in new.gated_under(limits)
             if detectable_change(new, metric, limits) > metric.tolerance(limits) / 2
             or Spread.of(new.samples[metric.name]).may_stall_often
         }

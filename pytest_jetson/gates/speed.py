@@ -23,7 +23,7 @@ _SOAK_ENDS = Need("first and last repetitions", lambda m: {"first_five_tok_s", "
 
 
 def compare(new: Measurement, reference: Reference, limits: Limits) -> Iterator[Comparison]:
-    for metric in reference.comparable(new):
+    for metric in reference.comparable(new, limits):
         old = reference.spread(metric.name).centre
         difference, tolerance = reference.difference(metric.name, new), metric.tolerance(limits)
         log_ratio, margin = difference.log_ratio, difference.margin
@@ -41,7 +41,8 @@ def compare(new: Measurement, reference: Reference, limits: Limits) -> Iterator[
 @comparing_gate("decode-slower", _SAMPLES)
 def gated_metrics(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
     new, wording = evidence.new, evidence.reference.wording
-    for metric, comparison in zip(evidence.reference.comparable(new), evidence.comparisons, strict=True):
+    comparable = evidence.reference.comparable(new, evidence.limits)
+    for metric, comparison in zip(comparable, evidence.comparisons, strict=True):
         figures = _figures(metric, comparison, wording.title)
         if comparison.verdict == "worse":
             named = metric.finding == f"{metric.label}-slower"
@@ -78,7 +79,7 @@ def _figures(metric: Metric, comparison: Comparison, title: str) -> str:
 @gate("noisy-baseline", ALWAYS)
 def baseline_noise(evidence: Evidence) -> Iterator[Finding]:
     new, limits = evidence.new, evidence.limits
-    for metric in new.gated if isinstance(evidence.reference, Superseded) else ():
+    for metric in new.gated_under(limits) if isinstance(evidence.reference, Superseded) else ():
         samples, tolerance = new.samples[metric.name], metric.tolerance(limits)
         if len(samples) >= 3 and (change := detectable_change(new, metric, limits)) > tolerance:
             message = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_jetson.gates import ceiling, memory, output, placement, power, published, speed, throttling
+from pytest_jetson.gates import ceiling, cold_start, memory, output, placement, power, published, speed, throttling
 from pytest_jetson.gates.causes import changed_and_same
 from pytest_jetson.gates.first_baseline import since_first
 from pytest_jetson.gates.gate import Evidence, Gate
@@ -14,7 +14,7 @@ from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Observation, Outcome, Result
 from pytest_jetson.records.units import format_figure
 
-_MODULES = (speed, ceiling, output, placement, memory, power, throttling, published)
+_MODULES = (speed, cold_start, ceiling, output, placement, memory, power, throttling, published)
 GATES = tuple(value for module in _MODULES for value in vars(module).values() if isinstance(value, Gate))
 _KIND_ORDER = (REGRESSION, CONDITIONS, NOTE)
 _PASSED = Outcome()
@@ -73,6 +73,7 @@ def _findings(observation: Observation, evidence: Evidence) -> list[Finding]:
 def _remarks(evidence: Evidence) -> Iterator[str]:
     yield from output.output_remarks(evidence)
     yield from speed.speed_remarks(evidence)
+    yield from placement.engine_remarks(evidence)
     if isinstance(reference := evidence.reference, Superseded) and (reference.replaces_file or reference.measurement):
         yield old_and_new(reference.measurement, evidence.new)
         yield from since_first(reference.measurement, evidence.new)

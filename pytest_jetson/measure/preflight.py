@@ -4,7 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from pytest_jetson.board.board import Board
-from pytest_jetson.models.memory import CELL_PADDING, estimate_budget
+from pytest_jetson.models.memory import CELL_PADDING, whole_budget
 from pytest_jetson.models.sources import ModelOutline
 from pytest_jetson.records.board import EMPTY_POOL
 from pytest_jetson.records.evidence import Budget, Load
@@ -56,7 +56,7 @@ class Fit:
 
     @classmethod
     def from_header(cls, model: ModelOutline, settings: Settings, room: Room) -> "Fit":
-        return cls(model, settings, room, estimate_budget(model.header, model.layout, settings))
+        return cls(model, settings, room, whole_budget(model, settings))
 
     def corrected(self, dry_run: Load | None) -> "Fit":
         """With the cache and compute buffers as this very build would size them."""
@@ -94,7 +94,7 @@ class Fit:
 
     def _fits_with(self, settings: Settings) -> bool:
         # Other settings are estimated from the header, in the proportion that the dry run found for these.
-        here, there = (estimate_budget(self.model.header, self.model.layout, s) for s in (self.settings, settings))
+        here, there = whole_budget(self.model, self.settings), whole_budget(self.model, settings)
         scaled = replace(
             there,
             kv_bytes=there.kv_bytes * self.budget.kv_bytes // max(here.kv_bytes, 1),
@@ -104,9 +104,11 @@ class Fit:
 
     def sum_text(self) -> str:
         budget, room = self.budget, self.room
+        companions = {"draft model": budget.draft_bytes, "projector": budget.projector_bytes}
+        beside = "".join(f"{name} {format_bytes(size)} + " for name, size in companions.items() if size)
         return (
             f"weights {format_bytes(budget.weights_bytes)} + KV cache {format_bytes(budget.kv_bytes)} + "
-            f"compute {format_bytes(budget.compute_bytes)} + runtime {format_bytes(budget.runtime_bytes)} + "
+            f"compute {format_bytes(budget.compute_bytes)} + {beside}runtime {format_bytes(budget.runtime_bytes)} + "
             f"min_headroom {format_bytes(room.min_headroom)} = {format_bytes(budget.total_bytes + room.min_headroom)}, "
             f"and {format_bytes(room.available_bytes)} is available"
         )

@@ -1,12 +1,13 @@
 """Runs one target's processes, each under a deadline and a memory watchdog, and gathers a round's evidence."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TypeVar
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.engines.child import Failed
-from pytest_jetson.engines.protocol import ReportsPlacement, Session, ShowsPredictions, Supervision
+from pytest_jetson.engines.protocol import ReportsPlacement, Session, ShowsPredictions, Supervision, TimesItsLoad
 from pytest_jetson.gates.placement import offload_finding
 from pytest_jetson.measure import energy
 from pytest_jetson.measure.context import MeasureContext
@@ -16,6 +17,7 @@ from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.records.evidence import Load
 from pytest_jetson.records.findings import Finding, Refused
+from pytest_jetson.records.metrics import LOAD
 from pytest_jetson.records.units import MIB, format_bytes
 from pytest_jetson.workloads.protocol import Meter, Reading, Runnable
 
@@ -36,6 +38,8 @@ class ProcessRunner:
         self.label = prepared.target.kind  # in progress lines
         self.telemetry = TelemetryAccumulator(context.state)
         self._explainer = FailureExplainer(context.board, prepared)
+        self._is_cold = False  # whether the last start began with the model out of the page cache
+        self._start_took_s = 0.0
 
     def run_alone(self, work: Callable[[Session, Meter], Reading], check_output: bool) -> Round:
         """One fresh process, alone on the board."""
@@ -68,6 +72,7 @@ class ProcessRunner:
             headroom_mib=None
             if lowest_bytes is None
             else (lowest_bytes - self._uncounted_bytes(load, environment)) / MIB,
+            load_s=self._cold_start_s(session) if session else None,
             waived=tuple(waived),
             ending=ending,
         )
@@ -76,10 +81,16 @@ class ProcessRunner:
         return self.context.wait_until_idle(lambda: self.sampler.sample().gpu_load)
 
     def start(self, start: Callable[[Runnable, Supervision], S]) -> S:
+        self._evict()
+        began_s = time.monotonic()
         with self.phase("load"):
             context, follow = self.context, self._explainer.follow
-            supervision = Supervision(context.limits.stall_timeout, self._tick, context.activity.heard, on_start=follow)
-            return start(self.workload, supervision)
+            supervision = Supervision(
+                context.limits.stall_timeout, self._tick, context.activity.heard, on_start=follow, evict=self._evict
+            )
+            session = start(self.workload, supervision)
+        self._start_took_s = time.monotonic() - began_s
+        return session
 
     def warm_up(self, session: Session) -> None:
         with self.phase("warm-up"):
@@ -113,6 +124,17 @@ class ProcessRunner:
 
     def say(self, doing: str) -> None:
         self.context.activity.step_began(doing)
+
+    def _evict(self) -> None:
+        """The GPU driver can refuse memory that the page cache holds, even for the very model that is to be loaded."""
+        model, settings = self.prepared.model, self.prepared.settings
+        wanted = (settings and settings.offloads) or LOAD.is_on(self.context.limits)
+        self._is_cold = bool(wanted and model and model.evict())
+
+    def _cold_start_s(self, session: Session) -> float | None:
+        if not self._is_cold:
+            return None
+        return session.load_s if isinstance(session, TimesItsLoad) else self._start_took_s
 
     def _offload_finding(self, session: Session) -> Finding | None:
         if not (settings := self.prepared.settings) or not isinstance(session, ReportsPlacement):

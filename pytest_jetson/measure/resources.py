@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.engines.protocol import Engine
+from pytest_jetson.models.companions import open_projector
+from pytest_jetson.models.header import Header
 from pytest_jetson.models.sources import ModelFile, open_model
 
 
@@ -22,6 +24,9 @@ class ResourceCache:
 
     def model(self, source: str | os.PathLike[str]) -> ModelFile:
         return open_model(source, self.base, self._progress)
+
+    def projector(self, source: object) -> Header | None:
+        return open_projector(source, self.base, self._progress)
 
     def make_room_for(self, model: ModelFile) -> None:
         """Drop our previous model from the page cache."""

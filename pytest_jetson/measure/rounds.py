@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_jetson.records.evidence import Fingerprints, Load
 from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.metrics import LOAD
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.telemetry import Telemetry
 from pytest_jetson.workloads.protocol import Reading, Runnable
@@ -22,6 +23,7 @@ class Round:
     fingerprints: Fingerprints | None = None
     alone: bool = True  # False if it only took turns with another engine, and so says nothing of power
     headroom_mib: float | None = None
+    load_s: float | None = None  # only of a start with the model out of the page cache
     waived: tuple[Finding, ...] = ()  # what would have ended it
     ending: Finding | None = None  # what did
     against: "Round | None" = None  # the old engine's side of a pair
@@ -33,6 +35,9 @@ def summarise(blank: Measurement, rounds: Sequence[Round], telemetry: Telemetry 
     # A phase that only some rounds made long enough for the power sensor gets no energy figure at all.
     powered = [one.reading.power for one in rounds if one.alone]
     samples |= {name: values for name, values in _columns(powered).items() if len(values) == len(powered)}
+    cold_starts = [one.load_s for one in rounds if one.load_s]
+    if cold_starts and len(cold_starts) == len(powered):  # With one missing, pairs would no longer line up.
+        samples[LOAD.name] = cold_starts
     samples |= _columns({"headroom_mib": one.headroom_mib} for one in rounds if one.headroom_mib is not None)
     samples |= {name: list(values) for reading in readings for name, values in reading.series.items()}
     figures = {name: value for reading in readings for name, value in reading.figures.items()}

@@ -12,6 +12,7 @@ from pytest_jetson.measure.rounds import Round, summarise
 from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.records.findings import Refused
 from pytest_jetson.records.limits import Limits, RoundRange
+from pytest_jetson.records.metrics import LOAD
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.units import format_figure
 
@@ -32,7 +33,7 @@ def sample_until_decided(source: RoundSource, limits: Limits, activity: Activity
     least, most = source.reference([]).round_range(limits) if gated else RoundRange(1, 1)
     rounds: list[Round] = []
     while len(rounds) < most and not (rounds and rounds[-1].ending):
-        wanted = {metric.name for metric in gated}
+        wanted = {metric.name for metric in (*gated, LOAD) if metric.is_on(limits)}
         if len(rounds) >= least:
             wanted = source.reference(rounds).undecided(summarise(source.blank, rounds), limits)
             if not wanted:

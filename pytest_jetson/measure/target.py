@@ -1,11 +1,13 @@
 """A target, with what is known of it before it starts: its model, its settings and whether it fits."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pytest_jetson.engines.child import Failed
 from pytest_jetson.engines.choose import default_threads
-from pytest_jetson.engines.protocol import Engine, ModelSpec, SizesBuffers, Supervision, Target
+from pytest_jetson.engines.protocol import Engine, ModelSpec, SizesBuffers, Supervision, TakesExtras, Target
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.context import MeasureContext
 from pytest_jetson.measure.preflight import Fit, Room
@@ -55,7 +57,15 @@ class PreparedTarget:
             return None
         depth = workload.decode_depth + workload.n_gen / 2
         read_bytes = bytes_per_token(model.header, model.layout, self.settings, depth)
-        return ModelInfo(model.name, model.sha256, read_bytes, active_parameters(model.header, model.layout))
+        return ModelInfo(
+            model.name,
+            model.sha256,
+            read_bytes,
+            active_parameters(model.header, model.layout),
+            has_experts=model.layout.active_expert_share < 1,
+            draft_sha256=model.draft_sha256,
+            projector_sha256=model.projector_sha256,
+        )
 
     def _build(self) -> dict[str, str]:
         with suppress(Refused, JetsonError):  # An engine that cannot start says so in its first round.
@@ -63,11 +73,27 @@ class PreparedTarget:
         return {}
 
 
-def prepare(context: MeasureContext, model: ModelFile, settings: Settings, engine: Engine) -> PreparedTarget:
-    limits = context.limits
-    target = engine.prepare(
-        ModelSpec(model.path, model.layout.n_vocab, settings, settings.n_threads or default_threads())
+def model_spec(model: ModelFile, settings: Settings, folder: Path, given: Iterable[str]) -> ModelSpec:
+    return ModelSpec(
+        model.path,
+        model.layout.n_vocab,
+        settings,
+        settings.n_threads or default_threads(),
+        draft=model.draft.header.files[0] if model.draft else None,
+        projector=model.projector.files[0] if model.projector else None,
+        folder=folder,
+        given=frozenset(given),
     )
+
+
+def prepare(context: MeasureContext, model: ModelFile, spec: ModelSpec, engine: Engine) -> PreparedTarget:
+    limits, settings = context.limits, spec.settings
+    if isinstance(engine, TakesExtras):
+        engine.check_extras(spec)
+    elif settings.engine_args or spec.projector:
+        keyword = "engine_args" if settings.engine_args else "mmproj"
+        raise JetsonError(f'the {engine.kind} engine takes no {keyword}. Pass engine="llama-server"')
+    target = engine.prepare(spec)
     if not (room := Room.on(context.board, settings, limits.min_headroom)):
         return PreparedTarget(target, model, settings, engine=engine)
     fit = Fit.from_header(model, settings, room)

@@ -1,12 +1,14 @@
 """The memory that a model needs, and the bytes that one token reads."""
 
 import math
+from dataclasses import replace
 
 from pytest_jetson.models.header import Header, Tensor
 from pytest_jetson.models.layout import Layer, Layout
 from pytest_jetson.models.quants import block_sizes
+from pytest_jetson.models.sources import ModelOutline
 from pytest_jetson.records.evidence import Budget
-from pytest_jetson.records.settings import CACHE_TYPES, Settings
+from pytest_jetson.records.settings import CACHE_TYPES, Settings, cache_type
 from pytest_jetson.records.units import MIB
 
 CELL_PADDING = 256
@@ -28,18 +30,26 @@ def _cell_bytes(layer: Layer, settings: Settings) -> float:
 
 
 def kv_bytes(layout: Layout, settings: Settings, sequences: int = 1) -> int:
-    """The cache and any recurrent state. Our engines hold one sequence; a server may hold more."""
-    total = 0.0
+    """The cache and any recurrent state, for sequences that share one context."""
+    total, keeps_all = 0.0, settings.flags.has("--swa-full")
     for layer in layout.layers:
-        cells = min(settings.n_ctx, layer.window * sequences + settings.n_ubatch) if layer.window else settings.n_ctx
+        cells = settings.n_ctx
+        if layer.window and not keeps_all:
+            cells = min(cells, layer.window * sequences + settings.n_ubatch)
         total += _padded(cells) * _cell_bytes(layer, settings) + layer.state_bytes * sequences
     return round(total)
+
+
+def _kv_bytes_of_slots(layout: Layout, settings: Settings) -> int:
+    """Slots that do not share the context each have a part of it, and a sliding window of their own."""
+    caches = settings.flags.caches
+    return caches * kv_bytes(layout, replace(settings, n_ctx=settings.slot_n_ctx), settings.flags.slots // caches)
 
 
 def compute_bytes(layout: Layout, settings: Settings) -> int:
     """The largest of a batch's three peaks: logits, attention scores and the feed-forward block."""
     tokens = min(settings.n_ubatch, settings.n_batch, settings.n_ctx)
-    cells = _padded(settings.n_ctx)
+    cells = _padded(settings.slot_n_ctx)
     logits = 4 * (layout.n_vocab + 4 * layout.n_embd)
     mask = (2 if settings.flash_attn else 4) * cells
     scores = 0 if settings.flash_attn else 4 * cells * layout.n_head
@@ -53,7 +63,42 @@ def estimate_budget(header: Header, layout: Layout, settings: Settings) -> Budge
         # The table stays on the CPU for look-ups, and the GPU gets a copy as the output layer.
         weights += sum(tensor.size_bytes for tensor in header.tensors if tensor.name == "token_embd.weight")
     runtime = _GPU_RUNTIME_BYTES if settings.offloads else _CPU_RUNTIME_BYTES
-    return Budget(weights, kv_bytes(layout, settings), compute_bytes(layout, settings), runtime, "header")
+    return Budget(weights, _kv_bytes_of_slots(layout, settings), compute_bytes(layout, settings), runtime, "header")
+
+
+def whole_budget(model: ModelOutline, settings: Settings) -> Budget:
+    """With the draft model and the projector, where there are any."""
+    return replace(
+        estimate_budget(model.header, model.layout, settings),
+        draft_bytes=_draft_bytes(model.draft, settings) if model.draft else 0,
+        projector_bytes=_projector_bytes(model.projector, settings) if model.projector else 0,
+    )
+
+
+def _draft_bytes(draft: ModelOutline, settings: Settings) -> int:
+    flags = settings.flags
+    own_n_ctx = max(flags.count("--ctx-size-draft", "-cd") or 0, 0) * flags.slots
+    # A draft's cache does not take the model's types.
+    type_k, type_v = (
+        cache_type(spellings[0], flags.value(*spellings) or "f16")
+        for spellings in ((f"--cache-type-{side}-draft", f"-ct{side}d", f"--spec-draft-type-{side}") for side in "kv")
+    )
+    own = replace(settings, n_ctx=own_n_ctx or settings.n_ctx, type_k=type_k, type_v=type_v)
+    budget = estimate_budget(draft.header, draft.layout, own)
+    return budget.total_bytes - budget.runtime_bytes
+
+
+def _projector_bytes(projector: Header, settings: Settings) -> int:
+    """Its weights, and the buffer in which it encodes one tile of an image."""
+
+    def count(key: str) -> int:
+        value = projector.metadata.get(f"clip.vision.{key}")
+        return max(value, 0) if isinstance(value, int) else 0
+
+    patches = (count("image_size") // max(count("patch_size"), 1)) ** 2
+    scores = 0 if settings.flash_attn else patches * count("attention.head_count")
+    widths = 2 * count("feed_forward_length") + 4 * count("embedding_length")
+    return projector.weights_bytes + 4 * patches * (scores + widths)
 
 
 def bytes_per_token(header: Header, layout: Layout, settings: Settings, depth: float) -> int:

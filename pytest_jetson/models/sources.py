@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_jetson.atomic import replacing
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.models import ollama_store
+from pytest_jetson.models import ollama_store, page_cache
 from pytest_jetson.models.digest import content_sha256, file_stamps
 from pytest_jetson.models.header import Header, part_names, read_header
 from pytest_jetson.models.layout import Layout, read_layout
@@ -28,6 +28,8 @@ class ModelOutline:
     header: Header
     layout: Layout
     ollama_manifest: Path | None = None  # lists the template and parameters that Ollama keeps with the weights
+    draft: "ModelOutline | None" = None
+    projector: Header | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class ModelFile(ModelOutline):
 
     @cached_property
     def sha256(self) -> str:
-        return content_sha256(self.header.files, cache_folder() / "digests")
+        return _sha256(self.header)
 
     def has_changed(self) -> bool:
         """Since it was opened. A new link or permission moves only the change time, and then the bytes decide."""
@@ -56,11 +58,22 @@ class ModelFile(ModelOutline):
         except OSError:
             return True
 
-    def evict(self) -> None:
-        """Drop the file from the page cache: nvmap can refuse an allocation while the cache holds the memory."""
-        for path in self.header.files:
-            with suppress(OSError), path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    @property
+    def draft_sha256(self) -> str | None:
+        return _sha256(self.draft.header) if self.draft else None
+
+    @property
+    def projector_sha256(self) -> str | None:
+        return _sha256(self.projector) if self.projector else None
+
+    def evict(self) -> bool:
+        """Drop its files from the page cache. False if they stayed there."""
+        headers = filter(None, [self.header, self.draft.header if self.draft else None, self.projector])
+        return page_cache.evict(path for header in headers for path in header.files)
+
+
+def _sha256(header: Header) -> str:
+    return content_sha256(header.files, cache_folder() / "digests")
 
 
 def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = lambda _: None) -> ModelFile:
@@ -74,11 +87,15 @@ def open_model(source: str | os.PathLike[str], base: Path, progress: Progress = 
     elif text.startswith("synthetic:"):
         name, path = text, _synthetic(text.removeprefix("synthetic:"), progress)
     else:
-        path = _from_hub(text, progress) if text.startswith("hf://") else typed_path(text, base)
+        path = locate_file(text, base, progress)
         name = part_names(path.name)[0]
     header = read_header(path)
     with naming(f"cannot use the model {path}"):
-        return ModelFile(name, header, read_layout(header), manifest, file_stamps(header.files))
+        return ModelFile(name, header, read_layout(header), manifest, stamps=file_stamps(header.files))
+
+
+def locate_file(source: str, base: Path, progress: Progress) -> Path:
+    return _from_hub(source, progress) if source.startswith("hf://") else typed_path(source, base)
 
 
 def outline_model(source: str, base: Path, progress: Progress = lambda _: None) -> ModelOutline:

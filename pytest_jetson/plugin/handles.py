@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_jetson.engines.prompts import read_prompts
@@ -14,7 +14,8 @@ from pytest_jetson.measure.monitor import monitor
 from pytest_jetson.measure.process import ProcessRunner
 from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.measure.solo import measure_solo
-from pytest_jetson.measure.target import PreparedTarget, prepare
+from pytest_jetson.measure.target import PreparedTarget, model_spec, prepare
+from pytest_jetson.models.companions import open_draft
 from pytest_jetson.plugin.inputs import ENGINE, OLD_ENGINE
 from pytest_jetson.plugin.item import ItemState
 from pytest_jetson.records.findings import Finding
@@ -101,18 +102,27 @@ class Model:
 
 
 def load_model(state: ItemState, source: str | os.PathLike[str], keywords: Mapping[str, Any]) -> Model:
-    context, config, spec = state.context, state.config, keywords.get("engine")
+    context, config, resources, chosen = state.context, state.config, state.resources, keywords.get("engine")
     with state.noting_errors():
-        settings = Settings.from_keywords(
-            {k: v for k, v in keywords.items() if k != "engine"}, context.board.can_offload
-        )
-        state.inputs |= {f"model {source}", ENGINE if spec is None else f"{ENGINE} {spec}", OLD_ENGINE}
-        engine = config.engine if spec is None else state.resources.engine(spec)
-        model = state.resources.model(source)
-        prepared = prepare(context, model, settings, engine)
-        if prepared.fit and not prepared.fit.worth_trying:
+        given = {name: value for name, value in keywords.items() if name not in ("engine", "mmproj")}
+        settings = Settings.from_keywords(given, context.board.can_offload)
+        state.inputs |= {f"model {source}", ENGINE if chosen is None else f"{ENGINE} {chosen}", OLD_ENGINE}
+        engine = config.engine if chosen is None else resources.engine(chosen)
+        model, no_projector = resources.model(source), None
+        model = replace(model, draft=open_draft(settings, resources.model))
+        try:
+            model = replace(model, projector=resources.projector(keywords.get("mmproj")))
+        except JetsonError as error:
+            remedy = "give the file that was published with the model. Its name usually starts with mmproj"
+            no_projector = Finding("load-failed", str(error), remedy)
+        spec = model_spec(model, settings, resources.base, (name for name in given if given[name] is not None))
+        prepared = prepare(context, model, spec, engine)
+        if no_projector:
+            state.end_unmeasured(no_projector, prepared)
+        elif prepared.fit and not prepared.fit.worth_trying:
             state.refuse(prepared.fit.refusal(), prepared)
-        return Model(state, prepared, prepare(context, model, settings, config.against) if config.against else None)
+        with naming("--jetson-against"):
+            return Model(state, prepared, prepare(context, model, spec, config.against) if config.against else None)
 
 
 class Monitoring:

@@ -65,10 +65,13 @@ class ItemState:
 
     def refuse(self, finding: Finding, prepared: PreparedTarget) -> None:
         """A model that does not fit. Waiving that means trying it anyway, under the watchdog."""
-        context = self.context
-        if finding.is_among(context.limits.waive):
+        if finding.is_among(self.context.limits.waive):
             self._waived.append(finding)
-            return
+        else:
+            self.end_unmeasured(finding, prepared)
+
+    def end_unmeasured(self, finding: Finding, prepared: PreparedTarget) -> None:
+        context = self.context
         old = self.policy.baselines.any_of(context.test, context.state)
         self.deliver(Observation(prepared.blank(context, "", None), (finding,), complete=False), Stored(old))
 

@@ -14,8 +14,12 @@ class Load:
     kv_bytes: int | None = None
     kv_gpu_share: float | None = None
     compute_bytes: int | None = None
-    graph_splits: int | None = None
+    graph_splits: int | None = None  # the stretches of a token's decode that each run on one device
+    prefill_splits: int | None = None  # the same for a micro-batch
+    attention_layers: int | None = None  # those that keep a KV cache
     attention_on_cpu: bool = False
+    experts_on_cpu: bool = False
+    speculates: bool = False
     has_gpu_weights: bool = False
 
     @property
@@ -83,7 +87,10 @@ class Budget:
     compute_bytes: int
     runtime_bytes: int
     source: str  # "header" or "dry run"
+    draft_bytes: int = 0  # a draft model's weights, cache and compute buffer
+    projector_bytes: int = 0  # a projector's weights and compute buffer
 
     @property
     def total_bytes(self) -> int:
-        return self.weights_bytes + self.kv_bytes + self.compute_bytes + self.runtime_bytes
+        model_bytes = self.weights_bytes + self.kv_bytes + self.compute_bytes
+        return model_bytes + self.draft_bytes + self.projector_bytes + self.runtime_bytes

@@ -37,6 +37,7 @@ FINDINGS = {
     "energy-higher": FindingSpec(REGRESSION, Scope.MEASUREMENT),
     "figure-worse": FindingSpec(REGRESSION, Scope.MEASUREMENT),
     "power-high": FindingSpec(REGRESSION, Scope.MEASUREMENT),
+    "load-slower": FindingSpec(REGRESSION, Scope.MEASUREMENT),
     "below-floor": FindingSpec(REGRESSION, Scope.MEASUREMENT),
     "droop": FindingSpec(REGRESSION, Scope.MEASUREMENT),
     "throttled": FindingSpec(REGRESSION, Scope.BOARD),

@@ -24,6 +24,7 @@ class Limits(NamedTuple):
     latency_tolerance: float = 0.08
     energy_tolerance: float = 0.10
     memory_tolerance: float = 0.10
+    load_tolerance: float | None = None
     min_headroom: int = 512 * MIB
     max_droop: float = 0.05
     min_ceiling_fraction: float | None = None
@@ -74,7 +75,7 @@ def _parse_codes(value: object) -> frozenset[str]:
     return codes
 
 
-def _parse_floor(value: object) -> float | None:
+def _parse_optional(value: object) -> float | None:
     return None if as_typed(value).strip().lower() == "off" else parse_fraction(value)
 
 
@@ -99,9 +100,10 @@ LIMITS = {
     "latency_tolerance": Limit(parse_fraction, "how far a request's or a call's median times may rise (8%)"),
     "energy_tolerance": Limit(parse_fraction, "how far energy per token or call may rise (10%)"),
     "memory_tolerance": Limit(parse_fraction, "how far the engine's buffers may grow or headroom shrink (10%)"),
+    "load_tolerance": Limit(_parse_optional, "how much longer a cold start may take (off)"),
     "min_headroom": Limit(parse_bytes, "memory that must stay available (512MiB)"),
     "max_droop": Limit(parse_fraction, "how far decode may fall during a soak (5%)"),
-    "min_ceiling_fraction": Limit(_parse_floor, "share of the bandwidth ceiling that decode must reach (off)"),
+    "min_ceiling_fraction": Limit(_parse_optional, "share of the bandwidth ceiling that decode must reach (off)"),
     "max_watts": Limit(_parse_power, "the highest mean power that the module may draw in any phase (off)"),
     "rounds": Limit(_parse_rounds, "fresh processes per measurement, as N or LEAST..MOST (3..10)"),
     "waive": Limit(_parse_codes, "finding codes that are shown but fail nothing, separated by commas"),

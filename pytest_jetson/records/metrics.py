@@ -26,6 +26,9 @@ class Metric:
     def amount(self, value: float) -> str:
         return f"{format_figure(value)} {self.unit}".rstrip()
 
+    def is_on(self, limits: Limits) -> bool:
+        return not isinstance(self.limit, str) or getattr(limits, self.limit) is not None
+
     def tolerance(self, limits: Limits) -> float:
         tolerance: float = getattr(limits, self.limit) if isinstance(self.limit, str) else self.limit
         return tolerance
@@ -35,6 +38,9 @@ def _energy(phase: str) -> Metric:
     name, label = f"{phase}_mj_per_token", f"{phase} energy"
     return Metric(name, label, "mJ a token", LOWER, "energy_tolerance", "energy-higher", phase, from_sensor=True)
 
+
+# From a start with the model out of the page cache until it is ready. It is no workload's phase, and off by default.
+LOAD = Metric("load_s", "load", "s", LOWER, "load_tolerance", "load-slower", "load")
 
 # fmt: off
 _ROWS = (
@@ -52,6 +58,7 @@ _ROWS = (
     _energy("decode"),
     _energy("prefill"),
     _energy("request"),
+    LOAD,
 )
 # fmt: on
 METRICS = {metric.name: metric for metric in _ROWS}

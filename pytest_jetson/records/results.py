@@ -6,7 +6,8 @@ from statistics import geometric_mean
 from pytest_jetson.records.board import BoardState, mode_key
 from pytest_jetson.records.evidence import Budget, Load, Prediction
 from pytest_jetson.records.findings import Finding, Origin
-from pytest_jetson.records.metrics import Metric
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.metrics import LOAD, Metric
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.records.telemetry import Telemetry
 from pytest_jetson.records.workload import Workload
@@ -18,6 +19,9 @@ class ModelInfo:
     sha256: str
     bytes_per_token: int  # at the workload's depth
     active_parameters: int
+    has_experts: bool = False  # Each token is routed to some of them.
+    draft_sha256: str | None = None
+    projector_sha256: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ class Measurement:
     def gated(self) -> list[Metric]:
         """The workload's gated metrics that have samples here."""
         return [metric for metric in self.workload.gated if metric.name in self.samples] if self.workload else []
+
+    def gated_under(self, limits: Limits) -> list[Metric]:
+        """The same, and the cold start where its tolerance is set."""
+        gates_load = self.gated and LOAD.is_on(limits) and LOAD.name in self.samples
+        return [*self.gated, LOAD] if gates_load else self.gated
 
 
 @dataclass(frozen=True)

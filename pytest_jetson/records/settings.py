@@ -5,11 +5,20 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.engine_args import EngineArgs, words_of
 
 ALL_LAYERS = -1
 # llama.cpp's numbers for the types that a KV cache can have.
 CACHE_TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20}
 _INT32_MAX = 2**31 - 1
+
+# Keys of a measurement's environment that an engine gives only where there is something to say.
+MISSING_KERNEL = "missing attention kernel"
+IGNORED_VARIABLES = "ignored variables"
+OCCASIONAL_SETTINGS = (
+    *("slots", "shared KV cache", "prefill threads", "draft model", "speculation", "projector", "LoRA adapter"),
+    "wrapper's flags",
+)
 
 
 def require_count(name: str, value: object, least: int) -> None:
@@ -30,6 +39,16 @@ class Settings:
     type_k: str = "f16"
     type_v: str = "f16"
     use_mmap: bool = True
+    engine_args: tuple[str, ...] = ()  # further flags for llama-server or llama-bench
+
+    @property
+    def flags(self) -> EngineArgs:
+        return EngineArgs(self.engine_args)
+
+    @property
+    def slot_n_ctx(self) -> int:
+        """The most tokens that one request can hold."""
+        return max(self.n_ctx // self.flags.caches, 1)
 
     @property
     def offloads(self) -> bool:
@@ -39,7 +58,8 @@ class Settings:
     def from_keywords(cls, keywords: Mapping[str, Any], can_offload: bool) -> "Settings":
         names = [field.name for field in fields(cls)]
         if unknown := [name for name in keywords if name not in names]:
-            raise JetsonError(f"unknown keyword {', '.join(unknown)}. The keywords are {', '.join(names)} and engine")
+            known = f"{', '.join(names)}, mmproj and engine"
+            raise JetsonError(f"unknown keyword {', '.join(unknown)}. The keywords are {known}")
         values = {name: value for name, value in keywords.items() if value is not None}
         if "n_ctx" not in values:
             raise JetsonError("n_ctx is required, as in n_ctx=4096: the context decides how much memory a model takes")
@@ -50,7 +70,9 @@ class Settings:
             if name.startswith("n_"):
                 require_count(name, value, ALL_LAYERS if name == "n_gpu_layers" else 1)
             elif name.startswith("type_"):
-                values[name] = _cache_type(name, value)
+                values[name] = cache_type(name, value)
+            elif name == "engine_args":
+                values[name] = words_of(value)
             elif not isinstance(value, bool):
                 raise JetsonError(f"{name} must be True or False, got {value!r}")
         settings = cls(**values)
@@ -59,7 +81,7 @@ class Settings:
         return settings
 
 
-def _cache_type(name: str, value: object) -> str:
+def cache_type(name: str, value: object) -> str:
     for text, number in CACHE_TYPES.items():
         if str(value).lower() == text or (type(value) is int and value == number):
             return text

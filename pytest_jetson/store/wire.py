@@ -22,7 +22,7 @@ Number = Annotated[float, Meta(ge=-1e18, le=1e18)]
 Positive = Annotated[float, Meta(ge=1e-15, le=1e15)]
 Count = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Column = tuple[Number | None, ...]
-_RATES_AND_TIMES = ("_tok_s", "_ms", "_mj", "_mj_per_token")  # Their logarithms are taken.
+_RATES_AND_TIMES = ("_tok_s", "_ms", "_mj", "_mj_per_token", "load_s")  # Their logarithms are taken.
 
 
 class Board(Struct, kw_only=True):
@@ -52,6 +52,9 @@ class Model(Struct, kw_only=True):
     sha256: str
     bytes_per_token: Annotated[int, Meta(ge=1, le=2**63 - 1)]
     active_parameters: Count
+    has_experts: bool = False
+    draft_sha256: str | None = None
+    projector_sha256: str | None = None
 
 
 class Settings(Struct, kw_only=True):
@@ -64,6 +67,7 @@ class Settings(Struct, kw_only=True):
     type_k: str = "f16"
     type_v: str = "f16"
     use_mmap: bool = True
+    engine_args: tuple[str, ...] = ()
 
 
 class Workload(Struct, kw_only=True):
@@ -90,7 +94,11 @@ class Load(Struct, kw_only=True):
     kv_gpu_share: Number | None = None
     compute_bytes: Count | None = None
     graph_splits: Count | None = None
+    prefill_splits: Count | None = None
+    attention_layers: Count | None = None
     attention_on_cpu: bool = False
+    experts_on_cpu: bool = False
+    speculates: bool = False
     has_gpu_weights: bool = False
 
 
@@ -100,6 +108,8 @@ class Budget(Struct, kw_only=True):
     compute_bytes: Count
     runtime_bytes: Count
     source: str
+    draft_bytes: Count = 0
+    projector_bytes: Count = 0
 
 
 class Timeline(Struct, kw_only=True):

@@ -10,6 +10,7 @@ from typing import Any
 from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Failed, Line
 from pytest_jetson.engines.devices import Devices, read_devices
 from pytest_jetson.engines.llama_cpp import worker
+from pytest_jetson.engines.llama_cpp.account import attention_kernel
 from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job, settings_in_effect
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load
 from pytest_jetson.engines.protocol import SAMPLING, ModelSpec, Supervision
@@ -88,7 +89,7 @@ class BindingsSession:
 
     def warm_up(self) -> None:
         if n_prompt := self._job.warm_up_tokens:
-            _ask(self._child, WARM_UP, do="prefill", count=n_prompt, depth=0)
+            _ask(self._child, WARM_UP, do="prefill", count=n_prompt, depth=0, timed=False)
         if count := min(self._workload.n_gen, 4):
             _ask(self._child, WARM_UP, do="decode", first=0, count=count, depth=0)
 
@@ -127,6 +128,7 @@ class BindingsSession:
 
     def close(self) -> None:
         self._child.close()
+        self.environment |= attention_kernel(self._child.log)
 
 
 def _with_huge_pages() -> dict[str, str]:

@@ -3,13 +3,19 @@
 import os
 import re
 from functools import cached_property
+from pathlib import Path
 
-from pytest_jetson.engines.child import Failed, output_of
+from pytest_jetson.engines.child import Child, Failed, Tethered, output_of
 from pytest_jetson.engines.devices import Devices, read_devices, unloaded_cuda_backends
 from pytest_jetson.engines.llama_cpp.job import Job
 from pytest_jetson.engines.llama_cpp.log import cause_lines
+from pytest_jetson.engines.protocol import Supervision
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.settings import IGNORED_VARIABLES
+
+# llama.cpp's programs read these as flags, which would change a measurement without showing in its test.
+_READ_AS_FLAGS = ("LLAMA_ARG_", "LLAMA_LOG_")
 
 
 class Program:
@@ -39,6 +45,15 @@ class Program:
         # Older builds of llama-bench lack the flag, but start CUDA before they print their help.
         output = output_of([self.path, "--list-devices"]) if self.usage("--list-devices") else self.help
         return read_devices(output if "ggml_cuda_init" in output else unloaded_cuda_backends(self.path) + output)
+
+    def start(
+        self, flags: list[str], job: Job, supervision: Supervision, env: dict[str, str], chatter: bytes = b""
+    ) -> Child:
+        """A relative path in engine_args starts where a model's does."""
+        ours = {name: value for name, value in os.environ.items() if not name.startswith(_READ_AS_FLAGS)}
+        folder = job.folder if job.settings.engine_args else None
+        program = Tethered([str(Path(self.path).absolute()), *flags], ours | env, folder=folder)
+        return Child(program, supervision, chatter=chatter)
 
     def usage(self, flag: str) -> str:
         """The help line of a flag, or nothing if this build lacks it."""
@@ -81,6 +96,7 @@ class Program:
         return self.if_offered("--mmap") if on else ["--no-mmap"]
 
 
-def clean_environment() -> dict[str, str]:
-    """Ours, less the variables that llama.cpp's programs would read as flags."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_LOG_"))}
+def dropped_variables() -> dict[str, str]:
+    """The names of those that are set and would have been flags, for the record."""
+    names = sorted(name for name in os.environ if name.startswith(_READ_AS_FLAGS))
+    return {IGNORED_VARIABLES: ", ".join(names)} if names else {}

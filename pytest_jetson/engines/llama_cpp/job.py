@@ -27,10 +27,14 @@ class Job:
     settings: Settings
     n_threads: int
     workload: Workload
+    draft: Path | None = None
+    projector: Path | None = None
+    folder: Path | None = None
+    given: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, spec: ModelSpec, workload: Workload) -> "Job":
-        return cls(spec.path, spec.n_vocab, spec.settings, spec.n_threads, workload)
+        return cls(workload=workload, **vars(spec))
 
     @property
     def warm_up_tokens(self) -> int:
@@ -53,13 +57,13 @@ class Job:
     def fingerprint_tokens(self) -> list[int]:
         """A repeating phrase of common tokens, which a trained model continues with some confidence."""
         phrase = [(300 + token % 1500) % self.n_vocab for token in self.tokens(19)]
-        return (phrase * 3)[: min(_FINGERPRINT_LENGTH, self.settings.n_ctx - 2)]
+        return (phrase * 3)[: min(_FINGERPRINT_LENGTH, self.settings.slot_n_ctx - 2)]
 
     def long_fingerprint_tokens(self) -> list[int]:
         """The same at the end of the workload's largest micro-batch, or none if that is no longer."""
         settings, phrase = self.settings, self.fingerprint_tokens()
         batch = min(self.workload.n_prompt, settings.n_ubatch, settings.n_batch)
-        padding = min(batch + FINGERPRINT_POSITIONS - 1, settings.n_ctx - 2) - len(phrase)
+        padding = min(batch + FINGERPRINT_POSITIONS - 1, settings.slot_n_ctx - 2) - len(phrase)
         return [*self.tokens(padding), *phrase] if padding > 0 else []
 
     def fingerprints(self, predict: Callable[[list[int]], tuple[Prediction, ...]]) -> Fingerprints:
@@ -71,4 +75,4 @@ class Job:
 def settings_in_effect(job: Job, load: Load, **reported: object) -> dict[str, str]:
     """What was passed to the engine, corrected by what it reported back."""
     values = {**vars(job.settings), "n_threads": job.n_threads, "use_mmap": load.mapped_bytes > 0, **reported}
-    return {name: str(value) for name, value in values.items() if name != "n_gpu_layers"}
+    return {name: str(value) for name, value in values.items() if name not in ("n_gpu_layers", "engine_args")}

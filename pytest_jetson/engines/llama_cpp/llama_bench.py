@@ -2,21 +2,24 @@
 
 import json
 import re
+import shlex
 from collections import deque
 from functools import cached_property
 from typing import Any
 
-from pytest_jetson.engines.child import WARM_UP, Child, Line
+from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Line
 from pytest_jetson.engines.devices import Devices
-from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
+from pytest_jetson.engines.llama_cpp.account import added_flags, attention_kernel, read_account
+from pytest_jetson.engines.llama_cpp.clashes import refuse_clashes
+from pytest_jetson.engines.llama_cpp.flags import Program, dropped_variables
 from pytest_jetson.engines.llama_cpp.job import Job, settings_in_effect
-from pytest_jetson.engines.llama_cpp.log import read_load, read_settings
+from pytest_jetson.engines.llama_cpp.log import read_load
 from pytest_jetson.engines.protocol import ModelSpec, Supervision
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Timing
 from pytest_jetson.records.workload import Workload
 
-_PROGRESS = re.compile(r"llama-bench: benchmark \d+/\d+: (\w+)")
+_PROGRESS = re.compile(r"llama-bench: benchmark \d+/(?P<tests>\d+): (?P<step>\w+)")
 _PHASES = {"warmup": WARM_UP, "depth": WARM_UP, "prompt": "prefill", "generation": "decode"}
 
 
@@ -29,6 +32,11 @@ class LlamaBench:
 
     def prepare(self, spec: ModelSpec) -> "BenchTarget":
         return BenchTarget(self, self._program, spec)
+
+    def check_extras(self, spec: ModelSpec) -> None:
+        if spec.projector or spec.draft:
+            raise JetsonError('llama-bench takes no projector and no draft model. Pass engine="llama-server"')
+        refuse_clashes(spec.settings, self.kind)
 
     def identify(self) -> dict[str, str]:
         return self._build
@@ -63,28 +71,37 @@ class BenchTarget:
 
     def start(self, workload: Workload, supervision: Supervision) -> "BenchSession":
         job = Job.of(self._spec, workload)
-        argv = [
-            self._program.path,
+        repetitions = workload.repetitions + _dropped_repetitions(job)
+        flags = [
             *self._program.common_flags(job),
-            *("-p", str(workload.n_prompt), "-n", str(workload.n_gen), "-r", str(workload.repetitions)),
+            *("-p", str(workload.n_prompt), "-n", str(workload.n_gen), "-r", str(repetitions)),
             *self._program.if_offered("--n-depth", str(workload.n_depth)),
-            *self._program.if_offered("--direct-io", "0"),
+            *([] if job.settings.flags.has("--direct-io", "-dio") else self._program.if_offered("--direct-io", "0")),
             *("-o", "jsonl", "--progress", "--verbose"),
+            *job.settings.engine_args,
         ]
-        with Child(argv, supervision, clean_environment()).closed_on_error() as child:
-            return BenchSession(child, job)
+        with self._program.start(flags, job, supervision, {}).closed_on_error() as child:
+            return BenchSession(child, job, flags)
+
+
+def _dropped_repetitions(job: Job) -> int:
+    """llama-bench warms up once, and CUDA captures a graph on a shape's second run, which is the first repetition."""
+    return 1 if job.settings.offloads else 0
 
 
 class BenchSession:
-    def __init__(self, child: Child, job: Job) -> None:
-        self._child = child
+    def __init__(self, child: Child, job: Job, flags: list[str]) -> None:
+        self._child, self._job = child, job
+        self._added: dict[str, str] = {}
         self._marks: list[float] = []
         self._timings: deque[Timing] = deque()
+        self._flags = flags
         while child.phase != WARM_UP:
             self._read()
         self.load = read_load(child.log)
         # llama-bench sizes the context to each phase, and has no flag to choose it.
-        self.environment = settings_in_effect(job, self.load, **read_settings(child.log))
+        self.environment = settings_in_effect(job, self.load, **read_account(child.log))
+        self.environment |= self._added | dropped_variables()
 
     def warm_up(self) -> None:
         """llama-bench warms up before each phase by itself."""
@@ -98,13 +115,17 @@ class BenchSession:
 
     def close(self) -> None:
         self._child.close()
+        self.environment |= attention_kernel(self._child.log)
 
     def _read(self) -> None:
         if not isinstance(line := self._child.wait(), Line):
             return
         if progress := _PROGRESS.search(line.text):
-            self._child.progressed(_PHASES.get(progress[1]))
-            if progress[1] in ("prompt", "generation"):
+            if progress["step"] == "starting" and self._child.phase == LOADING:
+                self._added = added_flags(self._child.pid, self._flags)
+                self._check_count(int(progress["tests"]))
+            self._child.progressed(_PHASES.get(progress["step"]))
+            if progress["step"] in ("prompt", "generation"):
                 self._marks.append(line.time_s)
         elif (at := line.text.find('{"build_commit"')) >= 0:
             try:
@@ -114,10 +135,20 @@ class BenchSession:
         else:
             self._child.keep(line.text)
 
+    def _check_count(self, tests: int) -> None:
+        """Given a second value for a flag, llama-bench does not replace the first. It measures with each."""
+        if tests > (phases := len(self._job.workload.phase_tokens)):
+            given = shlex.join(self._job.settings.engine_args), *self._added.values()
+            raise JetsonError(
+                f"llama-bench would run {tests} tests and not {phases}, since a flag has several values. "
+                f"Look in engine_args and in any wrapper script: {' '.join(filter(None, given))}"
+            )
+
     def _take(self, row: dict[str, Any]) -> None:
         self.environment["llama.cpp"] = row["build_commit"]
         self.environment["build features"] = " ".join(filter(None, (row.get("backends"), row.get("gpu_info"))))
-        for start_s, nanoseconds in zip(self._marks, row["samples_ns"], strict=True):
+        repetitions = list(zip(self._marks, row["samples_ns"], strict=True))
+        for start_s, nanoseconds in repetitions[_dropped_repetitions(self._job) :]:
             seconds = nanoseconds / 1e9
             self._timings.append(Timing(row["n_prompt"] + row["n_gen"], seconds, start_s, start_s + seconds))
         self._marks.clear()

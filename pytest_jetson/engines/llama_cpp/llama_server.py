@@ -1,20 +1,19 @@
-"""The `llama-server` engine: our own server on a free loopback port, with one slot and no prompt cache."""
+"""The `llama-server` engine: our own server on a free loopback port, with no prompt cache."""
 
 import math
-import re
-import secrets
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
-from pytest_jetson.engines.child import WARM_UP, Child
-from pytest_jetson.engines.connection import Connection
+from pytest_jetson.engines.child import WARM_UP
 from pytest_jetson.engines.devices import Devices
-from pytest_jetson.engines.http_client import LOOPBACK, Client, RequestError, Stream, free_port
-from pytest_jetson.engines.llama_cpp.flags import Program, clean_environment
-from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job, settings_in_effect
-from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load, read_settings
+from pytest_jetson.engines.http_client import RequestError, Stream
+from pytest_jetson.engines.llama_cpp.account import attention_kernel
+from pytest_jetson.engines.llama_cpp.clashes import refuse_clashes
+from pytest_jetson.engines.llama_cpp.flags import Program
+from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job
+from pytest_jetson.engines.llama_cpp.server_launch import Launcher, RunningServer
 from pytest_jetson.engines.openai_api import LLAMA_CPP, OpenAiApi
 from pytest_jetson.engines.protocol import SAMPLING, ModelSpec, Supervision
 from pytest_jetson.errors import JetsonError
@@ -34,7 +33,7 @@ class LlamaServer:
     def __init__(self, path: str) -> None:
         self.program = path
         self._program = Program(path, self.kind, "--port")
-        self._log_flags: list[str] = []
+        self.launcher = Launcher(self._program)
 
     def identify(self) -> dict[str, str]:
         return self._build
@@ -49,35 +48,8 @@ class LlamaServer:
     def prepare(self, spec: ModelSpec) -> "ServerTarget":
         return ServerTarget(self, self._program, spec)
 
-    def start(self, job: Job, supervision: Supervision) -> "ServerSession":
-        session = self._launch(job, supervision)
-        if session.load.weights_bytes is None and not self._log_flags:
-            # Newer builds say where the model went only at level 4. In older ones that level logs every
-            # token, and --help describes both alike, so only a start tells them apart.
-            session.close()
-            self._log_flags = ["-lv", "4"]
-            session = self._launch(job, supervision)
-        return session
-
-    def _launch(self, job: Job, supervision: Supervision) -> "ServerSession":
-        port = free_port()
-        program = self._program
-        argv = [
-            program.path,
-            *program.common_flags(job),
-            *("-c", str(job.settings.n_ctx), "-tb", str(job.n_threads), "-np", "1"),
-            *("--host", LOOPBACK, "--port", str(port)),
-            # Left alone, newer servers shrink the settings to fit, and keep gigabytes of old prompts.
-            *program.if_offered("--fit", "off"),
-            *program.if_offered("--cache-ram", "0"),
-            *program.if_offered("--no-context-shift"),
-            *program.if_offered("--no-webui"),
-            *self._log_flags,
-        ]
-        key = secrets.token_hex(16)
-        env = clean_environment() | {"LLAMA_API_KEY": key}
-        with Child(argv, supervision, env, chatter=b"GET /health").closed_on_error() as child:
-            return ServerSession(child, job, port, key, self._build)
+    def check_extras(self, spec: ModelSpec) -> None:
+        refuse_clashes(spec.settings, self.kind)
 
 
 class ServerTarget:
@@ -95,29 +67,22 @@ class ServerTarget:
         self._program.verify()
         if workload.n_depth and workload.n_prompt:
             raise JetsonError("llama-server cannot time prefill at a depth with its prompt cache off. Pass n_prompt=0")
-        if (needed := workload.context_needed + _SPARE_CELLS) > (n_ctx := self._spec.settings.n_ctx):
-            raise JetsonError(f"llama-server needs n_ctx={needed} or more for this workload, got {n_ctx}")
+        n_ctx, caches = self._spec.settings.n_ctx, self._spec.settings.flags.caches
+        if (needed := caches * (workload.context_needed + _SPARE_CELLS)) > n_ctx:
+            divided = f", which --parallel divides among {caches} slots" if caches > 1 else ""
+            raise JetsonError(f"llama-server needs n_ctx={needed} or more for this workload, got {n_ctx}{divided}")
 
     def start(self, workload: Workload, supervision: Supervision) -> "ServerSession":
-        return self._engine.start(Job.of(self._spec, workload), supervision)
+        job, build = Job.of(self._spec, workload), self.identify()
+        return ServerSession(self._engine.launcher.start(job, supervision), job, build)
 
 
 class ServerSession:
-    def __init__(self, child: Child, job: Job, port: int, key: str, build: dict[str, str]) -> None:
-        self._child, self._job, self._workload = child, job, job.workload
-        client = Client(f"http://{LOOPBACK}:{port}", key)
-        self._connection = Connection(client, child)
+    def __init__(self, server: RunningServer, job: Job, build: dict[str, str]) -> None:
+        self._connection, self._job, self._workload = server.connection, job, job.workload
+        self._last_counts: list[tuple[int, int]] = []  # of the last two completions
+        self.load, self.load_s, self.environment = server.load, server.load_s, build | server.environment
         self._api = OpenAiApi(self._connection, job.path.name, LLAMA_CPP)
-        child.on_line = self._follow_log
-        self._connection.wait_until(lambda: client.status("/health") == 200)
-        log = child.log
-        self.load = read_load(log)
-        features = re.search(r"system_info: [^|]*\|(.*)", log)
-        self.environment = {
-            **build,
-            "build features": enabled_features(features[1] if features else ""),
-            **settings_in_effect(job, self.load, **read_settings(log)),
-        }
 
     def warm_up(self) -> None:
         if self._workload.prompts:
@@ -126,12 +91,15 @@ class ServerSession:
             self._complete(WARM_UP, max(self._job.warm_up_tokens, 1), 2, _GREEDY)
 
     def prefill(self) -> Timing:
+        self._rehearse_prompt()
         answer = self._complete("prefill", self._workload.n_prompt, 1, _GREEDY)
         return Timing(self._workload.n_prompt, _timings(answer)["prompt_ms"] / 1e3, answer.sent_s, answer.events[-1][0])
 
     def decode(self) -> Timing:
         # The first token comes from the prompt's logits, so one more is asked for than is timed.
         n_gen = self._workload.n_gen
+        if self._job.settings.offloads and not self._workload.n_depth:  # At a depth, the prompt would undo it.
+            self._complete(WARM_UP, 1, 2, _GREEDY)
         answer = self._complete("decode", max(self._workload.n_depth, 1), n_gen + 1, _GREEDY)
         arrivals = _arrivals(answer)
         gaps = tuple(b - a for a, b in pairwise(arrivals))
@@ -168,8 +136,17 @@ class ServerSession:
 
     def close(self) -> None:
         self._connection.close()
+        self.environment |= attention_kernel(self._connection.supervisor.log)
+
+    def _rehearse_prompt(self) -> None:
+        """CUDA captures a graph when it gets one shape twice in a row, which must not happen while it is timed."""
+        n_prompt, settings = self._workload.n_prompt, self._job.settings
+        runs = 2 if n_prompt <= settings.n_ubatch else 1  # A longer prompt changes shape as it goes.
+        while settings.offloads and self._last_counts[-runs:] != [(n_prompt, 1)] * runs:
+            self._complete(WARM_UP, n_prompt, 1, _GREEDY)
 
     def _complete(self, phase: str, n_prompt: int, n_predict: int, sampling: dict[str, Any]) -> Stream:
+        self._last_counts = [*self._last_counts[-1:], (n_prompt, n_predict)]
         call = partial(self._stream_exactly, self._job.tokens(n_prompt), n_predict, sampling)
         return self._connection.run(phase, [call])[0]
 
@@ -186,13 +163,6 @@ class ServerSession:
         if not _timings(answer):
             raise RequestError("ended its reply early")
         return answer
-
-    def _follow_log(self, line: str) -> None:
-        self._child.keep(line)
-        if "prompt processing" in line:
-            self._child.progressed()
-        elif "warming up the model" in line:
-            self._child.progressed(WARM_UP)
 
 
 def _timings(answer: Stream) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pytest_jetson.measure.process import ProcessRunner
 from pytest_jetson.measure.rounds import Round, observed, summarise
 from pytest_jetson.measure.sampling import watched_rounds
 from pytest_jetson.records.findings import Finding, Origin, Refused, Scope
+from pytest_jetson.records.metrics import LOAD
 from pytest_jetson.records.results import Observation
 from pytest_jetson.workloads.protocol import Reading, RunsInTurns
 
@@ -62,12 +63,12 @@ class PairSource:
         self, workload: RunsInTurns, order: list[ProcessRunner], index: int, wanted: Collection[str]
     ) -> Round:
         pair = Round(alone=False, against=Round(alone=False))
-        # Memory, output and energy can be told apart only with one engine on the board.
-        if index == 0 or (self._new.has_power and self._sensed.intersection(wanted)):
+        # Memory, output, energy and a cold start can be told apart only with one engine on the board.
+        if index == 0 or LOAD.name in wanted or (self._new.has_power and self._sensed.intersection(wanted)):
             pair = self._one_after_the_other(order, index, workload)
         readings = Reading(), Reading()
         try:
-            if not pair.ending and set(wanted) - self._sensed:
+            if not pair.ending and set(wanted) - self._sensed - {LOAD.name}:
                 pair = replace(pair, waived=(*pair.waived, *self._new.wait_until_idle()))
                 readings = self._side_by_side(workload, order, index, wanted)
         except Refused as refusal:

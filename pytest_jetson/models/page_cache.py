@@ -1,0 +1,33 @@
+"""Drops files from the kernel's page cache, which needs no root."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_PROBES = 8
+
+
+def evict(paths: Iterable[Path]) -> bool:
+    """False if most of a file is known to have stayed, as it does while another process has it mapped."""
+    stayed = []
+    for path in paths:
+        with suppress(OSError), path.open("rb", buffering=0) as file:
+            stayed.append(_stays_cached(file.fileno()))
+    return not any(stayed)
+
+
+def _stays_cached(descriptor: int) -> bool:
+    with suppress(OSError):  # Some read-only file systems refuse this, and have nothing to write.
+        os.fdatasync(descriptor)  # A file that was just downloaded has pages that cannot be dropped until then.
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # Each probe then brings in one page, and no more.
+    size = os.fstat(descriptor).st_size
+    return sum(_is_cached(descriptor, size * index // _PROBES) for index in range(_PROBES)) > _PROBES // 2
+
+
+def _is_cached(descriptor: int, offset: int) -> bool:
+    try:
+        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) > 0
+    except BlockingIOError:
+        return False
