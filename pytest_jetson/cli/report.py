@@ -7,19 +7,24 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pytest_jetson.atomic import write_output
+from pytest_jetson.cli.records import add_records, read_each, record_paths
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.results import Result, series_key
 from pytest_jetson.report import exports
+from pytest_jetson.report.answer import headline
 from pytest_jetson.report.html import render_html
-from pytest_jetson.report.markdown import headline, render_markdown
-from pytest_jetson.report.merge import Merged, merge
+from pytest_jetson.report.markdown import render_markdown
+from pytest_jetson.report.merge import Merged, Merger
 from pytest_jetson.store.runs import read_run
 
 _TWO_FILES = "github-action-benchmark"
 _FORMATS: dict[str, Callable[[Merged], str]] = {
-    "html": render_html,
+    "html": lambda merged: render_html(_with_traces(merged)),
     "markdown": render_markdown,
     "csv": lambda merged: exports.render_csv(merged.results),
     "bencher": lambda merged: json.dumps(exports.bencher(merged.results), indent=2) + "\n",
@@ -27,7 +32,7 @@ _FORMATS: dict[str, Callable[[Merged], str]] = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("records", metavar="RECORD", type=Path, nargs="+", help="a run record, or a folder of them")
+    add_records(parser)
     parser.add_argument("--format", choices=[*_FORMATS, _TWO_FILES], default="html", help="(html)")
     parser.add_argument("--output", metavar="PATH", type=Path, help=f"(standard output); {_TWO_FILES} needs a folder")
     parser.add_argument(
@@ -37,19 +42,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    paths = [
-        path for given in arguments.records for path in (sorted(given.rglob("*.json")) if given.is_dir() else [given])
-    ]
+    paths = record_paths(arguments.records)
     expected = [board.strip() for text in arguments.expect for board in text.split(",") if board.strip()]
-    runs, unread = [], []
-    for path in {path.resolve(): path for path in paths}.values():
-        try:
-            runs.append(read_run(path))
-        except JetsonError as error:
-            unread.append(str(error))
-    if not runs and not expected:
+    merger, unread = Merger(), []
+    for source in paths:
+        unread += read_each([source], partial(merger.add, source=source))
+    if len(unread) == len(paths) and not expected:
         raise JetsonError("\n".join(unread) or f"there is no run record in {', '.join(map(str, arguments.records))}")
-    merged = merge(runs, expected, unread)
+    merged = merger.merged(expected, unread)
     for path, text in _files(merged, arguments.format, arguments.output).items():
         if path is None:
             sys.stdout.write(text)
@@ -69,6 +69,21 @@ def run(arguments: Namespace) -> int:
         file=sys.stderr,
     )
     return 2 if unread else int(arguments.check and merged.failed)
+
+
+def _with_traces(merged: Merged) -> Merged:
+    """The records were read without their traces. Those that hold a result of the report are read again, whole."""
+
+    def key(result: Result) -> object:
+        return series_key(result), result.measurement and result.measurement.measured_at
+
+    results = list(merged.results)
+    places = {key(result): index for index, result in enumerate(results)}
+    for source in filter(Path.is_file, merged.sources):  # A pipe was read whole.
+        for result in read_run(source).results:
+            if (index := places.get(key(result))) is not None:
+                results[index] = replace(results[index], measurement=result.measurement)
+    return replace(merged, results=tuple(results))
 
 
 def _files(merged: Merged, form: str, output: Path | None) -> dict[Path | None, str]:

@@ -13,6 +13,11 @@ from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.results import Result
 from pytest_jetson.report import formatting
 
+_GROUP_PREFIX = "jetson "
+# pytest-benchmark's options that concern its table, with their defaults. Saving or writing JSON needs no table.
+_TABLE_OPTIONS = {"sort": "min", "group_by": "group", "name": "normal"} | dict.fromkeys(
+    ("enable", "only", "compare", "compare_fail", "histogram", "columns", "time_unit", "verbose"), ""
+)
 _OPTIONS = {"disable_gc": False, "timer": "perf_counter", "min_rounds": 1, "max_time": 0, "min_time": 0, "warmup": True}
 
 
@@ -50,6 +55,15 @@ def add_rows(item: pytest.Item, results: Sequence[Result]) -> None:
             warnings.warn(f"pytest-jetson cannot add rows to this pytest-benchmark: {error!r}", stacklevel=1)
 
 
+def hide_unwanted_table(config: pytest.Config) -> None:
+    """It would bury our summary. It stays for those who have benchmarks of their own, or give an option for it."""
+    session = getattr(config, "_benchmarksession", None)
+    asked = any((config.getoption(f"benchmark_{name}", "") or "") != usual for name, usual in _TABLE_OPTIONS.items())
+    groups = [str(getattr(row, "group", "")) for row in getattr(session, "benchmarks", ())]
+    if session and groups and not asked and all(group.startswith(_GROUP_PREFIX) for group in groups):
+        session.quiet = True
+
+
 def _rows(result: Result, param: str | None, params: dict[str, object] | None) -> Iterator[object]:
     """A row's time is that of one token, so its OPS column is tok/s."""
     from pytest_benchmark.stats import Metadata
@@ -60,7 +74,7 @@ def _rows(result: Result, param: str | None, params: dict[str, object] | None) -
             fixture = SimpleNamespace(
                 name=fullname.partition("::")[2] or fullname,
                 fullname=fullname,
-                group=f"jetson {label}, one token",
+                group=f"{_GROUP_PREFIX}{label}, one token",
                 param=param,
                 params=params,
                 extra_info={

@@ -21,11 +21,13 @@ from pytest_jetson.plugin.options import runs_tests
 from pytest_jetson.plugin.outcome import OutcomeTracker
 from pytest_jetson.plugin.progress import Progress
 from pytest_jetson.plugin.session import SessionHooks
+from pytest_jetson.plugin.suite import SuiteWatcher
 from pytest_jetson.plugin.sweep import Sweep, needs_board, plain_id
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Cell, Finished
 from pytest_jetson.records.units import counted
 from pytest_jetson.report import junit
+from pytest_jetson.report.wrapping import wrap
 from pytest_jetson.store.policy import BaselinePolicy, Orphans
 
 _PLANNED = pytest.StashKey[Cell]()
@@ -37,6 +39,7 @@ class JetsonPlugin:
         self._progress = Progress(pytest_config)
         self._session = SessionHooks(pytest_config, config, self._progress)
         self._recorder = self._session.recorder
+        self._suite = SuiteWatcher(pytest_config)
         self._resources = ResourceCache(pytest_config.rootpath, self._progress.announce)
         self._inputs = Inputs(config, self._resources)
         orphans = Orphans(config.baselines, self._session.collected.is_gone)
@@ -55,6 +58,7 @@ class JetsonPlugin:
             raise pytest.UsageError(str(error)) from None
         pytest_config.pluginmanager.register(plugin, "jetson-tests")
         pytest_config.pluginmanager.register(plugin._session, "jetson-session")
+        pytest_config.pluginmanager.register(plugin._suite, "jetson-suite")
         return plugin
 
     @pytest.hookimpl(wrapper=True)
@@ -66,6 +70,7 @@ class JetsonPlugin:
     @contextmanager
     def selecting(self, items: list[pytest.Item]) -> Iterator[None]:
         self._session.collected.note(map(plain_id, items))
+        self._recorder.suite = self._suite.suite(plain_id(item) for item in items if needs_board(item, True))
         ours = [item for item in items if needs_board(item, self._mode_matters)]
         with benchmark.passing_for_benchmarks(self._pytest_config, ours):
             yield
@@ -101,7 +106,8 @@ class JetsonPlugin:
             f"{name} changed, so {counted(count, 'finished test')} will run again"
             for name, count in self._stale.items()
         ]
-        return [f"jetson: {line}" for line in (*header(self.config), *stale)] if self._runs_tests else []
+        texts = [*header(self.config), *stale] if self._runs_tests else []
+        return [line for text in texts for line in wrap(text, "jetson: ", " " * 8)]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from pytest_jetson.records.units import format_duration
+from pytest_jetson.report.wrapping import wrap
 
 _QUIET_S = 10.0
 
@@ -51,5 +52,5 @@ class Progress:
             with capture.global_and_fixture_disabled() if capture else nullcontext():
                 if self._config.get_terminal_writer().width_of_current_line and not terminal.currentfspath:
                     terminal.line("")
-                terminal.write_line(f"jetson: {text}")
+                terminal.write_line("\n".join(wrap(text, "jetson: ", " " * 8)))
                 terminal.flush()

@@ -11,7 +11,7 @@ from pytest_jetson.measure.context import now
 from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.plugin.git import current_commit
 from pytest_jetson.plugin.header import described
-from pytest_jetson.records.results import Cell, Finished, Result, RunRecord
+from pytest_jetson.records.results import Cell, Finished, Result, RunRecord, Suite
 from pytest_jetson.store.runs import GrowingRecord, read_run, write_run
 
 
@@ -47,6 +47,7 @@ class RunRecorder:
         self._growing: GrowingRecord | None = None
         # An earlier run's problems lay outside the cells that are kept, and show again if they still exist.
         self.problems: list[str] = []
+        self.suite: Suite | None = None  # once collection is complete
         # What --jetson-resume may keep. A cell that is pending too has a test that did not finish.
         self.earlier = {done.cell: done for done in earlier.finished if done.cell not in self._pending}
 
@@ -58,6 +59,7 @@ class RunRecorder:
             finished=tuple(self._finished),
             pending=tuple(self._pending.elements()),
             problems=tuple(self.problems),
+            suite=self.suite,
         )
 
     def plan(self, cells: Sequence[Cell]) -> None:

@@ -10,7 +10,7 @@ import pytest
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.lease import BoardLease
-from pytest_jetson.plugin import RECORD_WRITTEN, signals, summary
+from pytest_jetson.plugin import RECORD_WRITTEN, benchmark, signals, summary
 from pytest_jetson.plugin.collected import CollectedTests
 from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.plugin.header import mode_line
@@ -38,6 +38,7 @@ class SessionHooks:
         self._passed: dict[str, dict[str, set[str]]] = {}  # by mode and test, the names that it measured under
         self._unsaved: list[Result] = []
         self._closing: list[Line] = []
+        self._problems_written = 0
         self._session: pytest.Session | None = None  # once it has finished and has a record
 
     def enter_board(self, mode: Mode | None, limits: Limits) -> tuple[BoardState, list[Finding], bool]:
@@ -81,34 +82,44 @@ class SessionHooks:
         self._explain_exit_status(session.exitstatus)
         self._closing += [*summary.rescue(self._unsaved), *self._unused(), *summary.write_files(self._config, recorder)]
         self._pytest_config.stash[RECORD_WRITTEN] = True
+        self._problems_written = len(recorder.problems)
         if session.exitstatus == pytest.ExitCode.OK and self._is_red():
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_outermost(self) -> Generator[None, None, None]:
         """Other plugins can fail the run as late as their terminal summary, as --benchmark-compare-fail does."""
-        known = None
         try:
             return (yield)
         except BaseException as error:
-            known = len(self.recorder.problems)
-            self.recorder.problem(f"pytest ended with {type(error).__name__}: {error}")
+            self._note_late_failure(error)
             raise
         finally:
             if self._session:
-                known = len(self.recorder.problems) if known is None else known
                 self._explain_exit_status(self._session.exitstatus)
-                if len(self.recorder.problems) > known:
+                if len(self.recorder.problems) > self._problems_written:
                     summary.write_files(self._config, self.recorder)
                 summary.write_step_summary(self.recorder.run, self._progress.announce)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        summary.print_summary(terminalreporter, self.recorder.run, self._closing)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
+        """Ours comes last, after pytest's list of failures and other plugins' tables."""
+        benchmark.hide_unwanted_table(self._pytest_config)
+        try:
+            yield
+        except Exception as error:
+            self._note_late_failure(error)
+            raise
+        finally:
+            summary.print_summary(terminalreporter, self.recorder.run, self._closing)
 
     def pytest_unconfigure(self) -> None:
         self._restore()  # In case another plugin's error kept the session from finishing.
         if self._signals:
             self._signals.close()
+
+    def _note_late_failure(self, error: BaseException) -> None:
+        self.recorder.problem(f"pytest ended with {type(error).__name__}: {error}")
 
     def _is_red(self) -> bool:
         run = self.recorder.run

@@ -14,9 +14,10 @@ from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.plugin.recorder import RunRecorder
 from pytest_jetson.records.results import Result, RunRecord
 from pytest_jetson.records.units import counted
+from pytest_jetson.report.answer import answer
 from pytest_jetson.report.markdown import append_step_summary
 from pytest_jetson.report.merge import merge
-from pytest_jetson.report.terminal import Line, summary
+from pytest_jetson.report.terminal import Line, fitted, summary, verdict
 from pytest_jetson.store.runs import read_run, write_run
 
 
@@ -65,7 +66,7 @@ def rescue(unwritten: Sequence[Result]) -> list[Line]:
 
 
 def print_summary(terminal: Any, run: RunRecord, closing: Sequence[Line]) -> None:
-    lines = list(summary(run.results))
+    lines = []
     if written := sum(result.baseline in ("recorded", "updated") for result in run.results):
         text = f"{counted(written, 'measurement')} recorded, not gated"
         loud = f"WARNING: {text}. A CI run that records its own baselines cannot see a regression: commit them"
@@ -75,6 +76,9 @@ def print_summary(terminal: Any, run: RunRecord, closing: Sequence[Line]) -> Non
             Line(f"{counted(len(run.pending), 'test')} not run; --jetson-resume finishes a recorded run", "yellow")
         )
     lines += [*closing, *(Line(f"FAILED: {problem}", "red") for problem in run.problems)]
+    lines = [*summary(run.results), *(part for line in lines for part in fitted(*line))]
+    if run.results:
+        lines += verdict(answer(merge([run])))
     if lines:
         terminal.section("jetson")
     for line in lines:

@@ -207,6 +207,15 @@ class Finished:
 
 
 @dataclass(frozen=True)
+class Suite:
+    """What a run collected, selected or not. Paths are relative to pytest's rootdir."""
+
+    tests: tuple[str, ...] = ()  # those that can use the board
+    searched: tuple[str, ...] = ()  # the files and folders that were collected whole; they may have wildcards
+    unread: tuple[str, ...] = ()  # what was ignored or skipped within those, or could not be collected
+
+
+@dataclass(frozen=True)
 class RunRecord:
     results: tuple[Result, ...]
     started_at: str = ""
@@ -218,3 +227,4 @@ class RunRecord:
     pending: tuple[Cell, ...] = ()  # selected, but not run when the record was written
     problems: tuple[str, ...] = ()  # what failed the run outside any test
     commit: str | None = None  # of the user's checkout, if the suite is in one
+    suite: Suite | None = None

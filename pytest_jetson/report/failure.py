@@ -3,6 +3,7 @@
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import format_figure
 from pytest_jetson.report import formatting
+from pytest_jetson.report.wrapping import wrap
 
 _OF_SPEED = {"decode-slower", "below-floor", "above-ceiling"}
 _INDENT = " " * 11
@@ -10,16 +11,17 @@ _INDENT = " " * 11
 
 def explain(result: Result) -> str:
     findings = sorted(result.findings, key=lambda finding: not finding.fails)
-    lines = [f"{f.code}{' (waived)' * f.waived}: {f.message}".replace("\n", "\n    ") for f in findings]
+    lines = [line for finding in findings for line in wrap(formatting.finding(finding))]
     for label, text in context(result):
-        lines.append(f"  {label:<8} {text}".replace("\n", f"\n{_INDENT}"))
+        for index, part in enumerate(text.split("\n")):
+            lines += wrap(part, _INDENT if index else f"  {label:<8} ", _INDENT)
     return "\n".join(lines)
 
 
 def context(result: Result) -> list[tuple[str, str]]:
     """Labelled lines that put the findings in their setting."""
     failing = [finding for finding in result.findings if finding.fails]
-    changed = "\n".join(f"{change.what} {change.old} -> {change.new}" for change in result.changed)
+    changed = "\n".join(map(formatting.changed, result.changed))
     place = [result.name, result.board_title, f"mode {formatting.mode_title(result)}"]
     rows = {
         "ceiling": _ceiling(result) if _OF_SPEED & {finding.code for finding in failing} else "",

@@ -4,15 +4,18 @@ from importlib.util import find_spec
 from typing import Any
 
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.records.metrics import METRICS
-from pytest_jetson.records.results import Result, series_key
+from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import format_bytes, format_figure, format_percent
-from pytest_jetson.report import charts, formatting
+from pytest_jetson.report import axes, formatting
+from pytest_jetson.report.answer import answer, caveats, headline
 from pytest_jetson.report.failure import context
 from pytest_jetson.report.fleet import fleet
-from pytest_jetson.report.markdown import headline
+from pytest_jetson.report.front_chart import front_chart
 from pytest_jetson.report.merge import Merged
+from pytest_jetson.report.mode_table import highest, mode_tables
 from pytest_jetson.report.sweep import mode_order, sweep_series
+from pytest_jetson.report.trace_charts import traces
+from pytest_jetson.report.trend_charts import marks, trend_charts
 
 
 def require_templates() -> None:
@@ -32,26 +35,39 @@ def render_html(merged: Merged) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": format_figure, "size": format_bytes, "percent": format_percent}
-    environment.globals |= {"formatting": formatting, "context": context, "plot": charts, "METRICS": METRICS}
-    results = sorted(merged.results, key=lambda r: (r.board_title, r.test, r.name, mode_order(r.mode)))
-    histories: dict[object, list[Result]] = {}
-    for result in merged.history:
-        histories.setdefault(series_key(result), []).append(result)
+    environment.filters["arrows"] = lambda text: text.replace(" -> ", " → ")
+    environment.globals |= {"formatting": formatting, "axes": axes, "context": context, "traces": traces}
+    environment.globals |= {"trend_charts": trend_charts, "marks": marks, "front_chart": front_chart}
+    results = sorted(merged.results, key=_place)
     measured = [result.measurement for result in results if result.measurement]
     reach = [abs(end) for r in results for c in r.comparisons for end in (c.change, c.tolerance * 1.5)]
+    series = sweep_series(results)
+    cells = [result for one in series for result in one.sound.values()]
     return environment.get_template("report.html").render(
         merged=merged,
+        answer=answer(merged),
+        caveats=caveats(merged),
         headline=headline(merged),
         results=results,
         boards=sorted({result.board_title for result in results}),
-        builds=sorted({formatting.build(m.environment) for m in measured if "n_ctx" in m.environment} - {""}),
+        builds=formatting.builds(results),
         days=sorted({m.measured_at[:10] for m in measured}),
         fleet=fleet(merged),
         reach=min(max([0.1, *reach]) * 1.25, 1.0),
-        series=sweep_series(results),
+        series=series,
+        mode_tables=mode_tables(series),
+        tops=highest(
+            (metric, result) for metric in {"decode_tok_j", *(one.metric for one in series)} for result in cells
+        ),
         thermal=_thermal(results),
-        trends=list(filter(None, map(charts.trend, histories.values()))),
+        tracks=sorted(
+            merged.tracks, key=lambda track: (not track.result.failed, not track.slides, _place(track.result))
+        ),
     )
+
+
+def _place(result: Result) -> tuple[object, ...]:
+    return result.board_title, result.test, result.name, mode_order(result.mode)
 
 
 def _thermal(results: list[Result]) -> list[dict[str, Any]]:

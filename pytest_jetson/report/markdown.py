@@ -4,26 +4,17 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pytest_jetson.records.units import MIB, counted
+from pytest_jetson.records.results import Result
+from pytest_jetson.records.units import MIB
 from pytest_jetson.report import formatting
+from pytest_jetson.report.answer import Issue, answer, caveats, headline
 from pytest_jetson.report.failure import explain
 from pytest_jetson.report.fleet import fleet
 from pytest_jetson.report.merge import Merged
+from pytest_jetson.report.mode_table import Entry, ModeTable, mode_tables
 from pytest_jetson.report.sweep import sweep_series
 
 _CUT = "\n\nThe rest is left out, as GitHub shows at most 1 MiB. The run record has it all.\n"
-
-
-def headline(merged: Merged) -> str:
-    failed = sum(result.failed for result in merged.results)
-    ungated = sum(result.baseline in ("recorded", "updated") for result in merged.results)
-    parts = [f"{failed} of {counted(len(merged.results), 'result')} failed" if merged.results else "no results"]
-    parts += [f"{ungated} recorded, not gated"] * bool(ungated)
-    parts += [f"{counted(len(merged.missing), 'board')} missing"] * bool(merged.missing)
-    parts += [counted(len(merged.problems), "other problem")] * bool(merged.problems)
-    if superseded := merged.superseded:
-        parts.append(f"{len(superseded)} superseded by later runs, {sum(r.failed for r in superseded)} of them red")
-    return "; ".join(parts)
 
 
 def render_markdown(merged: Merged) -> str:
@@ -45,45 +36,90 @@ def append_step_summary(path: Path, merged: Merged) -> None:
 
 
 def _blocks(merged: Merged) -> Iterator[str]:
-    yield f"## pytest-jetson: {'FAILED' if merged.failed else 'passed'}"
-    yield headline(merged) + "."
-    if any(result.simulated for result in merged.results):
-        yield f"> {formatting.SIMULATED}"
-    yield from (f"- {_text(problem)}" for problem in (*merged.problems, *merged.notes))
-    if grid := fleet(merged):
-        rows = ([board, *(f"{'❌ ' * s.failed}{s.text}" for s in squares)] for board, squares in grid.rows.items())
+    """The most important first, since a step summary may be cut short."""
+    yield from _opening(merged)
+    if (grid := fleet(merged)) is not None:
+        rows = ([board, *(_marked(s.text, s.failed) for s in squares)] for board, squares in grid.rows.items())
         yield _table(["board", *grid.modes], rows)
+    for table in mode_tables(sweep_series(merged.results)):
+        yield from _modes(table)
+    if merged.results:
+        yield from _figures(merged.results)
+    if merged.tracks:
+        yield "### Trend"
+        yield _list(f"{formatting.place(track.result)}: {track.text}" for track in merged.tracks)
     for result in sorted(merged.results, key=lambda result: not result.failed):
         if result.findings or result.error:
-            text = "\n".join(filter(None, [result.error, explain(result)]))
-            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-            yield f"### {'❌ ' * result.failed}{_text(formatting.title(result))}\n\n{fence}text\n{text}\n{fence}"
-    if merged.results:
-        headings, *figures = formatting.table(merged.results)
-        yield "### Figures (speeds in tok/s)"
-        yield _table(
-            ["test", "board", "mode", "verdict", *headings],
-            (
-                [formatting.title(r), r.board_title, formatting.mode_title(r), formatting.verdict(r), *row]
-                for r, row in zip(merged.results, figures, strict=True)
-            ),
-        )
-    yield from (f"- {_text(formatting.title(r))}: {text}" for r in merged.results if (text := formatting.latencies(r)))
-    if series := [one for one in sweep_series(merged.results) if len(one.modes) > 1]:
-        yield "### Modes"
-        yield _table(
-            ["board", "model", "fastest", "most efficient", "decode speed-up"],
-            (
-                [
-                    s.board,
-                    s.model,
-                    s.fastest,
-                    s.most_efficient,
-                    ", ".join(f"{r.faster}/{r.slower} {r.median:.2f}x" for r in s.ratios),
-                ]
-                for s in series
-            ),
-        )
+            yield _card(result)
+
+
+def _opening(merged: Merged) -> Iterator[str]:
+    said = answer(merged)
+    yield f"## pytest-jetson: {'FAILED' if merged.failed else 'passed'}"
+    yield f"**{said.advice}:** {_text(said.reason)}."
+    yield from map(_issue, said.issues)
+    if merged.problems:
+        yield _list(merged.problems)
+    for caveat in caveats(merged):
+        heading, *items = caveat.split("\n")
+        yield f"{_text(heading)}\n\n{_list(items)}".strip()
+    if any(result.simulated for result in merged.results):
+        yield f"> {formatting.SIMULATED}"
+    yield headline(merged) + "."
+
+
+def _issue(issue: Issue) -> str:
+    lines = [f"- **{_text('; '.join(issue.what))}**"]
+    lines += [f"  - why: {_text('; '.join(issue.why))}"] if issue.why else []
+    return "\n".join([*lines, f"  - where: {_text('; '.join(issue.where))}"])
+
+
+def _modes(table: ModeTable) -> Iterator[str]:
+    def cell(entry: Entry) -> str:
+        parts = [entry.failure, entry.speed, *entry.costs, entry.honours]
+        return _marked(", ".join(filter(None, parts)), bool(entry.failure))
+
+    yield f"### Models and modes on {_text(table.board)}"
+    rows = ([f"{row.model}, {row.workload}", *(cell(table.entry(row, m)) for m in table.modes)] for row in table.rows)
+    yield _table(["model", *table.modes], rows)
+    notes = [
+        f"Unbeaten on both speed and energy at {front.workload}: "
+        + ", ".join(f"{model} at {mode}" for model, mode in front.unbeaten)
+        for front in table.fronts
+    ]
+    notes += [f"Speed-up of {row.model}: {one.text}" for row in table.rows for one in row.speed_ups]
+    if notes:
+        yield _list(notes)
+
+
+def _figures(results: Sequence[Result]) -> Iterator[str]:
+    headings, *figures = formatting.table(results)
+    yield "### Figures"
+    yield _table(
+        ["test", "board", "mode", "verdict", *headings],
+        (
+            [formatting.title(r), r.board_title, formatting.mode_title(r), formatting.verdict(r), *row]
+            for r, row in zip(results, figures, strict=True)
+        ),
+    )
+    more = ((r, "; ".join(filter(None, [formatting.other_figures(r), formatting.latencies(r)]))) for r in results)
+    if lines := [f"{formatting.place(result)}: {text}" for result, text in more if text]:
+        yield _list(lines)
+
+
+def _card(result: Result) -> str:
+    text = "\n".join(filter(None, [result.error, explain(result)]))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    title = ", ".join(filter(None, [formatting.title(result), formatting.day(result)]))
+    return f"### {_marked(_text(title), result.failed)}\n\n{fence}text\n{text}\n{fence}"
+
+
+def _marked(text: str, failed: bool) -> str:
+    return f"❌ {text}" if failed else text
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(item)}" for item in items)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,107 +1,168 @@
 """Several run records as one: the latest word on each cell, and what is missing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from pytest_jetson.analysis.series import Series, SeriesCollector
+from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.findings import Scope
 from pytest_jetson.records.results import Cell, Result, RunRecord, cell_key, series_key
+from pytest_jetson.report.removed import RunSummary, was_removed
+
+if TYPE_CHECKING:
+    from pytest_jetson.report.trends import Track
 
 NOT_RUN = "not run: the run ended before it"
+_GIVE_LABELS = "give each its own --jetson-board-label"
 _GIVE_LABELS = "give each its own --jetson-board-label"
 
 
 @dataclass(frozen=True)
 class Merged:
     results: tuple[Result, ...]
-    history: tuple[Result, ...]  # every result, oldest first
     problems: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # expected boards with no record
     notes: tuple[str, ...] = ()  # about the merging itself; they fail nothing
     passed_unmeasured: int = 0  # tests that only ran in the verified mode
+    series: tuple[Series, ...] = ()  # of the measurements that several runs have made
+    removed: tuple[Result, ...] = ()  # the last results of tests that are no longer in the suite
+    superseded: int = 0  # results that a later run replaced
+    superseded_red: int = 0
+    sources: tuple[Path, ...] = ()  # the files that hold `results`
 
     @property
     def failed(self) -> bool:
         is_empty = not self.results and not self.passed_unmeasured
+        is_empty = not self.results and not self.passed_unmeasured
         return bool(self.problems or self.missing or is_empty) or any(result.failed for result in self.results)
 
+    @cached_property
+    def tracks(self) -> list["Track"]:
+        if not self.series:
+            return []
+        from pytest_jetson.report.trends import tracks  # It loads numpy, which pytest's own process does without.
+
+        return tracks(self.results, self.series)
+
+
+class _Entry(NamedTuple):
+    """What one run says of one cell. A test that passed with nothing to measure has no results."""
+
+    run: RunSummary
+    results: list[Result]
+
     @property
-    def superseded(self) -> list[Result]:
-        current = set(map(id, self.results))
-        return [result for result in self.history if id(result) not in current]
+    def kind(self) -> object:
+        """An entry replaces all that an earlier one of its kind does, and that one too."""
+        kinds = frozenset(
+            series_key(r)[-2:] if r.name else (r.engine, "failed" if r.failed else "") for r in self.results
+        )
+        return self.run.unit, self.run.options, kinds
+
+    def replaces(self, result: Result, by: RunSummary) -> bool:
+        """Another board's, engine's or clock lock's results are never a run's to replace."""
+        if not self.run.is_after(by) or self.run.is_of_another_unit(by):
+            return False
+        if result.name:
+            # A test that failed before it measured has said all that there is to say of its engine.
+            return any(
+                series_key(r)[-2:] == series_key(result)[-2:] if r.name else r.failed and r.engine == result.engine
+                for r in self.results
+            )
+        if any(finding.scope is Scope.ENGINE for finding in result.findings):
+            return self.run.options.clocks == by.options.clocks and any(r.engine == result.engine for r in self.results)
+        # The test never got as far as choosing an engine, so it goes by the run's options.
+        return self.run.options == by.options
 
 
-class _Standing(NamedTuple):
-    result: Result
-    run: RunRecord
+class Merger:
+    """Takes records one at a time, in any order, and keeps only the results that can still stand."""
+
+    def __init__(self) -> None:
+        self._runs: list[RunSummary] = []
+        self._cells: dict[object, dict[object, _Entry]] = {}
+        self._series = SeriesCollector()
+        self._notes: dict[str, str] = {}  # by board
+        self._count = self._red_count = 0
+
+    def add(self, record: RunRecord, source: Path | None = None) -> None:
+        run = RunSummary.of(record, source, earlier=self._runs)
+        self._runs.append(run)
+        with suppress(JetsonError):  # A record without a date has a verdict, but no place in a trend.
+            self._series.add(record)
+        for cell, results in _by_cell(record).items():
+            self._count += len(results)
+            self._red_count += sum(result.failed for result in results)
+            entry, entries = _Entry(run, results), self._cells.setdefault(cell, {})
+            if (other := entries.setdefault(kind := entry.kind, entry)) is not entry:
+                earlier, entries[kind] = (other, entry) if run.is_after(other.run) else (entry, other)
+                for result in earlier.results:
+                    self._note_replaced(result, earlier.run, entries[kind].run)
+
+    def merged(self, expected: Sequence[str] = (), problems: Sequence[str] = ()) -> Merged:
+        runs = sorted(self._runs, key=lambda run: run.order)
+        standing: list[tuple[Result, RunSummary]] = []
+        removed = []
+        for result, run in sorted(self._not_replaced(), key=lambda pair: pair[1].order):
+            if was_removed(result, run, runs):
+                removed.append(result)
+            else:
+                standing.append((result, run))
+        results = [result for result, _ in standing]
+        last_of_board = {(run.board, run.unit): run for run in runs}
+        in_force = {run.order: run for run in (*(run for _, run in standing), *last_of_board.values())}
+        passed = {cell: e.run for cell, entries in self._cells.items() for e in entries.values() if not e.results}
+        boards = {result.board for result in results} | {run.board[0] for run in passed.values()}
+        return Merged(
+            results=tuple(results),
+            problems=(*problems, *(problem for run in in_force.values() for problem in run.problems)),
+            missing=tuple(board for board in expected if board not in boards),
+            notes=tuple(self._notes.values()),
+            passed_unmeasured=len(passed),
+            series=tuple(series for series in self._series.series() if series.points[1:]),
+            removed=tuple(removed),
+            superseded=self._count - len(results) - len(removed),
+            superseded_red=self._red_count - sum(result.failed for result in (*results, *removed)),
+            sources=tuple(dict.fromkeys(run.source for _, run in standing if run.source)),
+        )
+
+    def _not_replaced(self) -> Iterator[tuple[Result, RunSummary]]:
+        for entries in self._cells.values():
+            for result, run in ((result, entry.run) for entry in entries.values() for result in entry.results):
+                if later := next((other for other in entries.values() if other.replaces(result, run)), None):
+                    self._note_replaced(result, run, later.run)
+                    continue
+                yield result, run
+                if any(other.run.is_of_another_unit(run) for other in entries.values()):
+                    text = f"two boards are both called {result.board_title}, and the results of both stand"
+                    self._notes[result.board_title] = f"{text}: {_GIVE_LABELS}"
+
+    def _note_replaced(self, result: Result, by: RunSummary, later: RunSummary) -> None:
+        if result.name and result.failed and not (by.unit and later.unit):
+            text = f"a later record of {result.board_title} replaces a red result. If they are two boards"
+            self._notes.setdefault(result.board_title, f"{text}, {_GIVE_LABELS}")
 
 
 def merge(runs: Iterable[RunRecord], expected: Sequence[str] = (), problems: Sequence[str] = ()) -> Merged:
-    ordered = sorted(runs, key=lambda run: run.started_at)
-    cells: dict[tuple[str, str, str], list[_Standing]] = {}
-    passed, notes = set(), {}
-    for run in ordered:
-        for key, results in _by_cell(run).items():
-            kept = []
-            for earlier in cells.get(key, []):
-                if (board := earlier.result.board_title) and _are_two_boards(earlier.run, run):
-                    notes[board] = f"two boards are both called {board}, and the results of both stand: {_GIVE_LABELS}"
-                    kept.append(earlier)
-                elif not _is_replaced(earlier, results, run):
-                    kept.append(earlier)
-                elif earlier.result.failed and earlier.result.name and not (earlier.run.unit and run.unit):
-                    text = f"a later record of {board} replaces a red result. If they are two boards, {_GIVE_LABELS}"
-                    notes.setdefault(board, text)
-            cells[key] = [*kept, *(_Standing(result, run) for result in results)]
-            if not results:
-                passed.add((run.board, key))
-    current = [standing for group in cells.values() for standing in group]
-    latest = {(run.board, run.simulated, run.unit): run for run in ordered}
-    in_force = {id(run): run for run in (*(run for _, run in current), *latest.values())}
-    seen = {result.board for result, _ in current} | {board for board, _ in passed}
-    return Merged(
-        results=tuple(result for result, _ in current),
-        history=tuple(result for run in ordered for result in run.results),
-        problems=(*problems, *(f"{run.board}: {problem}" for run in in_force.values() for problem in run.problems)),
-        missing=tuple(board for board in expected if board not in seen),
-        notes=tuple(notes.values()),
-        passed_unmeasured=len(passed),
-    )
+    merger = Merger()
+    for run in runs:
+        merger.add(run)
+    return merger.merged(expected, problems)
 
 
-def _by_cell(run: RunRecord) -> dict[tuple[str, str, str], list[Result]]:
-    """A test that passed with nothing to measure has a cell without results."""
-
+def _by_cell(record: RunRecord) -> dict[object, list[Result]]:
     def not_run(cell: Cell) -> Result:
-        return Result(cell.test, "", "none", run.board, cell.mode, run.simulated, error=NOT_RUN, complete=False)
+        return Result(cell.test, "", "none", record.board, cell.mode, record.simulated, error=NOT_RUN, complete=False)
 
-    cells: dict[tuple[str, str, str], list[Result]] = {}
-    for result in (*run.results, *map(not_run, run.pending)):
+    cells: dict[object, list[Result]] = {}
+    for result in (*record.results, *map(not_run, record.pending)):
         cells.setdefault(cell_key(result), []).append(result)
-    for finished in run.finished:
-        if finished.passed:
+    with_results = {(result.test, result.mode) for result in record.results}
+    for finished in record.finished:
+        if finished.passed and (finished.test, finished.mode) not in with_results:
             cells.setdefault(cell_key(not_run(finished.cell)), [])
     return cells
-
-
-def _are_two_boards(one: RunRecord, other: RunRecord) -> bool:
-    return bool(one.unit and other.unit and one.unit != other.unit)
-
-
-def _is_replaced(earlier: _Standing, results: Sequence[Result], run: RunRecord) -> bool:
-    """Another engine's or clock lock's results are not a run's to replace."""
-    result = earlier.result
-    if result.name:
-        # A test that failed before it measured has said all that there is to say of its engine.
-        return any(
-            series_key(r)[-2:] == series_key(result)[-2:] if r.name else r.engine == result.engine for r in results
-        )
-    if any(finding.scope is Scope.ENGINE for finding in result.findings):
-        return _options(earlier.run)[1] == _options(run)[1] and any(r.engine == result.engine for r in results)
-    # The test never got as far as choosing an engine, so it goes by the run's options.
-    return _options(earlier.run) == _options(run)
-
-
-def _options(run: RunRecord) -> tuple[str, str]:
-    """--jetson-engine's kind, and --jetson-clocks."""
-    return run.setup.get("engine", "").partition(",")[0], run.setup.get("--jetson-clocks", "")

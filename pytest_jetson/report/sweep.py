@@ -1,72 +1,127 @@
-"""What a sweep shows for each model: ratios between modes, and the fastest and most efficient one."""
+"""What a sweep shows for each model: its figures by mode and size, the best modes, and the ratios between modes."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
+from pytest_jetson.gates.statistics import Spread, unpaired_difference
+from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.results import Result
 from pytest_jetson.report import formatting
 
 Size = tuple[int, int]  # prompt and generated tokens
+_ONE_SIDED = 0.975  # for a 95% interval
+# Efficiency has no samples of its own. Its inverse has, and is as noisy.
+_SAMPLED_AS = {"decode_tok_j": "decode_mj_per_token"}
 
 
 @dataclass(frozen=True)
-class Point:
-    tok_s: float
-    tok_j: float | None
+class SpeedUp:
+    """How many times faster one mode is than the one before it."""
 
-
-@dataclass(frozen=True)
-class Ratio:
     slower: str
     faster: str
-    median: float
-    least: float
-    most: float
+    ratio: float  # at the headline size
+    interval: tuple[float, float] | None  # from the rounds; None where there was only one
+    by_size: list[float]
+
+    @property
+    def median(self) -> float:
+        return median(self.by_size)
+
+    @property
+    def text(self) -> str:
+        interval = "{:.2f} to {:.2f}".format(*self.interval) if self.interval else "no interval"
+        text = f"{self.faster} / {self.slower} {self.ratio:.2f}x ({interval})"
+        return f"{text}; median of {len(self.by_size)} sizes {self.median:.2f}x" if self.by_size[1:] else text
 
 
 @dataclass(frozen=True)
 class Series:
-    """One model with one set of settings on one board. A cell that failed has no point."""
+    """One model with one set of settings on one board."""
 
     board: str
     model: str
-    modes: list[str]
-    sizes: list[Size]
-    points: dict[tuple[Size, str], Point]
+    metric: str  # its measure of speed
+    cells: dict[tuple[Size, str], Result]  # by size and mode
 
-    @property
-    def ratios(self) -> list[Ratio]:
-        """Each mode over the one before, cell by cell."""
-        ratios = []
-        for low, high in pairwise(self.modes):
-            both = [size for size in self.sizes if (size, low) in self.points and (size, high) in self.points]
-            if values := [self.points[size, high].tok_s / self.points[size, low].tok_s for size in both]:
-                ratios.append(Ratio(low, high, median(values), min(values), max(values)))
-        return ratios
+    @cached_property
+    def modes(self) -> list[str]:
+        return sorted({mode for _, mode in self.cells}, key=mode_order)
 
-    @property
+    @cached_property
+    def sizes(self) -> list[Size]:
+        return sorted({size for size, _ in self.cells})
+
+    @cached_property
+    def sound(self) -> dict[tuple[Size, str], Result]:
+        """The cells whose speed can be believed, even if it failed a gate."""
+        return {key: r for key, r in self.cells.items() if r.metrics.get(self.metric) and formatting.is_sound(r)}
+
+    @cached_property
     def headline_size(self) -> Size:
         """The largest workload among those measured in the most modes. Modes are compared on it."""
         return max(self.sizes, key=lambda size: (len(self.at(size)), size))
 
-    def at(self, size: Size) -> dict[str, Point]:
-        return {mode: self.points[size, mode] for mode in self.modes if (size, mode) in self.points}
+    @property
+    def headline(self) -> dict[str, Result]:
+        return self.at(self.headline_size)
 
     @property
-    def fastest(self) -> str:
-        points = self.at(self.headline_size)
-        return max(points, key=lambda mode: points[mode].tok_s, default="")
+    def workload(self) -> str:
+        return next(iter(self.headline.values())).name
+
+    @cached_property
+    def scale(self) -> Metric:
+        return formatting.metric_of(next(iter(self.sound.values())), self.metric)
+
+    def at(self, size: Size) -> dict[str, Result]:
+        return {mode: self.sound[size, mode] for mode in self.modes if (size, mode) in self.sound}
+
+    @cached_property
+    def fastest(self) -> list[str]:
+        return self._best(self.metric, 1 if self.scale.higher_is_better else -1)
+
+    @cached_property
+    def most_efficient(self) -> list[str]:
+        return self._best("decode_tok_j", 1)
+
+    def _best(self, metric: str, direction: int) -> list[str]:
+        """Of the modes that passed, the best and those that the noise cannot tell from it."""
+        passed = {mode: r for mode, r in self.headline.items() if not r.failed and r.metrics.get(metric)}
+        ranked = sorted(passed, key=lambda mode: -direction * passed[mode].metrics[metric])
+
+        def ties(best: Result, other: Result) -> bool:
+            return abs(math.log(best.metrics[metric] / other.metrics[metric])) <= (_margin(best, other, metric) or 0)
+
+        return [mode for mode in ranked if ties(passed[ranked[0]], passed[mode])]
 
     @property
-    def most_efficient(self) -> str:
-        points = {
-            mode: (point.tok_j, point.tok_s) for mode, point in self.at(self.headline_size).items() if point.tok_j
-        }
-        return max(points, key=points.__getitem__, default="")
+    def speed_ups(self) -> list[SpeedUp]:
+        found = []
+        for (low, old), (high, new) in pairwise(self.headline.items()):
+            ratio, margin = self._ratio(old, new), _margin(old, new, self.metric)
+            interval = None if margin is None else (ratio * math.exp(-margin), ratio * math.exp(margin))
+            both = (cells for size in self.sizes if {low, high} <= (cells := self.at(size)).keys())
+            found.append(SpeedUp(low, high, ratio, interval, [self._ratio(cells[low], cells[high]) for cells in both]))
+        return found
+
+    def _ratio(self, old: Result, new: Result) -> float:
+        ratio = new.metrics[self.metric] / old.metrics[self.metric]
+        return ratio if self.scale.higher_is_better else 1 / ratio
+
+
+def _margin(one: Result, other: Result, metric: str) -> float | None:
+    """How far the noise between rounds could move the logarithm of two results' ratio."""
+    name = _SAMPLED_AS.get(metric, metric)
+    first, second = (result.measurement.samples.get(name, ()) if result.measurement else () for result in (one, other))
+    if min(len(first), len(second)) < 2 or min(*first, *second) <= 0:
+        return None
+    return min(unpaired_difference(Spread.of(first), Spread.of(second), confidence=_ONE_SIDED).margin, 20.0)
 
 
 def mode_order(mode: str) -> tuple[float, str]:
@@ -76,17 +131,25 @@ def mode_order(mode: str) -> tuple[float, str]:
 
 
 def sweep_series(results: Iterable[Result]) -> list[Series]:
-    """The models that were measured in several modes or at several sizes."""
+    """The models that were run in several modes or at several sizes."""
     models: dict[tuple[str, str], list[Result]] = {}
+    unmeasured: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        if (m := result.measurement) and m.model and m.workload and m.workload.n_gen:
-            models.setdefault((result.board_title, m.model.name), []).append(result)
-    series = [
-        _series(board, f"{model} {variant}".strip(), members)
-        for (board, model), group in models.items()
-        for variant, members in _variants(group).items()
-    ]
-    return [one for one in series if one.points and len(one.modes) * len(one.sizes) > 1]
+        if result.measurement and result.measurement.workload:
+            models.setdefault((result.board_title, formatting.subject(result)), []).append(result)
+        elif result.failed:
+            unmeasured.setdefault((result.board_title, result.test), []).append(result)
+    series = []
+    for (board, model), group in models.items():
+        for variant, members in _variants(group).items():
+            cells = {(_size(result), formatting.mode_title(result)): result for result in members}
+            # A test that failed before it measured names no model. Its other modes do.
+            for member in members:
+                for failure in unmeasured.get((board, member.test), []):
+                    cells.setdefault((_size(member), failure.mode), failure)
+            metric = next(filter(None, map(formatting.speed_metric, members)), "")
+            series.append(Series(board, f"{model} {variant}".strip(), metric, cells))
+    return [one for one in series if one.sound and len(one.cells) > 1]
 
 
 def _size(result: Result) -> Size:
@@ -94,20 +157,24 @@ def _size(result: Result) -> Size:
     return result.measurement.workload.n_prompt, result.measurement.workload.n_gen
 
 
+def _traits(result: Result) -> dict[str, object]:
+    m = result.measurement
+    assert m and m.workload
+    workload = {name: getattr(m.workload, name, None) for name in ("method", "n_depth", "concurrency")}
+    settings = vars(m.settings) if m.settings else {}
+    return {**workload, "engine": m.engine, **settings, "test": result.test, "name": result.name}
+
+
 def _variants(results: Sequence[Result]) -> dict[str, list[Result]]:
     """Split by what differs, so that no two results share a cell. A context often just follows the prompt."""
-    traits = []
-    for result in results:
-        m = result.measurement
-        assert m and m.workload
-        traits.append(
-            {"method": m.workload.method, "engine": m.engine, "n_depth": m.workload.n_depth}
-            | (vars(m.settings) if m.settings else {})
-            | {"test": result.test, "name": result.name}
-        )
-    varying = [name for name in traits[0] if len({trait.get(name) for trait in traits}) > 1]
+    traits = list(map(_traits, results))
+    names = dict.fromkeys(name for trait in traits for name in trait)
+    varying = [name for name in names if len({repr(trait.get(name)) for trait in traits}) > 1]
     for ignored in ({"n_ctx", "test", "name"}, {"test", "name"}, {"name"}, set()):
-        labels = [" ".join(f"{name}={trait.get(name)}" for name in varying if name not in ignored) for trait in traits]
+        shown = [name for name in varying if name not in ignored]
+        labels = [
+            " ".join(f"{name}={trait[name]}" for name in shown if trait.get(name) is not None) for trait in traits
+        ]
         cells = {(label, _size(r), formatting.mode_title(r)) for label, r in zip(labels, results, strict=True)}
         if len(cells) == len(results):
             break
@@ -115,13 +182,3 @@ def _variants(results: Sequence[Result]) -> dict[str, list[Result]]:
     for label, result in zip(labels, results, strict=True):
         variants.setdefault(label, []).append(result)
     return variants
-
-
-def _series(board: str, model: str, results: Sequence[Result]) -> Series:
-    points = {
-        (_size(r), formatting.mode_title(r)): Point(r.metrics["decode_tok_s"], r.metrics.get("decode_tok_j"))
-        for r in results
-        if r.complete and "decode_tok_s" in r.metrics and not any(f.spoils_speed for f in r.findings)
-    }
-    modes = sorted({formatting.mode_title(result) for result in results}, key=mode_order)
-    return Series(board, model, modes, sorted(set(map(_size, results))), points)

@@ -1,4 +1,4 @@
-"""The summary at the end of a run."""
+"""The summary at the end of a run, in 100 columns."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from pytest_jetson.records.results import Result
 from pytest_jetson.report import formatting
+from pytest_jetson.report.answer import Answer
+from pytest_jetson.report.wrapping import wrap
+
+_MOST_ISSUES = 3
 
 
 class Line(NamedTuple):
     text: str
     colour: str = ""
+
+
+def fitted(text: str, colour: str = "", first: str = "", rest: str = "  ") -> Iterator[Line]:
+    return (Line(line, colour) for line in wrap(text, first, rest))
 
 
 def summary(results: Sequence[Result]) -> Iterator[Line]:
@@ -19,37 +27,51 @@ def summary(results: Sequence[Result]) -> Iterator[Line]:
         places[result.board_title, formatting.mode_title(result)].append(result)
     for (board, mode), here in places.items():
         if board != "unknown":
-            yield Line(f"{board}, mode {mode}{_setting(here)}", "bold")
+            yield from fitted(f"{board}, mode {mode}{_setting(here)}", "bold")
         yield from _table(here)
     if any(result.simulated for result in results):
         yield Line(formatting.SIMULATED, "yellow")
 
 
+def verdict(answer: Answer) -> Iterator[Line]:
+    yield from fitted(f"{answer.advice}: {answer.reason}", answer.colour)
+    for issue in answer.issues[:_MOST_ISSUES]:
+        for label, texts in ("what", issue.what), ("why", issue.why):
+            for index, text in enumerate(texts):
+                yield from fitted(text, answer.colour, f"  {'' if index else label:<5}", " " * 9)
+    if more := sum(len(issue.results) for issue in answer.issues[_MOST_ISSUES:]):
+        yield Line(f"  and {more} more, above", answer.colour)
+
+
 def _setting(results: Sequence[Result]) -> str:
     measured = [result.measurement for result in results if result.measurement]
-    builds = dict.fromkeys(
-        filter(None, (formatting.build(m.environment) for m in measured if "n_ctx" in m.environment))
-    )
-    return "".join(f", {part}" for part in [*(formatting.bandwidth(m.board) for m in measured[:1]), *builds])
+    parts = [*(formatting.bandwidth(m.board) for m in measured[:1]), *formatting.builds(results)]
+    return "".join(f", {part}" for part in parts)
 
 
 def _table(results: Sequence[Result]) -> Iterator[Line]:
-    rows = formatting.table(results)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    verdicts = ["verdict", *map(formatting.verdict, results)]
-    width = min(max(map(len, verdicts)), 18)
+    """A test's id can be of any length, so it has a line of its own, with the figures below it."""
+    headings, *rows = formatting.table(results)
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
 
-    def line(index: int, name: str) -> str:
-        cells = (cell.rjust(size) for cell, size in zip(rows[index], widths, strict=True))
-        return "  ".join([*cells, verdicts[index].ljust(width), name])
+    def aligned(cells: Sequence[str]) -> Line:
+        return Line("    " + "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
 
-    yield Line(line(0, "test (speeds in tok/s)" if widths else "test"))
-    for index, result in enumerate(results, 1):
-        yield Line(line(index, formatting.title(result)), "red" if result.failed else "")
-        if latencies := formatting.latencies(result):
-            yield Line(f"    {latencies}")
-        for finding in result.findings:
-            if not finding.fails:
-                remedy = f"; {finding.remedy}" if finding.remedy and not finding.waived else ""
-                yield Line(f"    {finding.code}{' (waived)' * finding.waived}: {finding.message}{remedy}", "yellow")
-        yield from (Line(f"    {remark}") for remark in result.remarks)
+    if headings:
+        yield aligned(headings)
+    for result, row in zip(results, rows, strict=True):
+        colour = "red" if result.failed else ""
+        yield from fitted(f"{formatting.title(result)}: {formatting.verdict(result)}", colour, "  ", "    ")
+        if any(row):
+            yield aligned(row)._replace(colour=colour)
+        for text, colour in _details(result):
+            yield from fitted(text, colour, " " * 4, " " * 6)
+
+
+def _details(result: Result) -> Iterator[Line]:
+    yield from map(Line, filter(None, [formatting.other_figures(result), formatting.latencies(result)]))
+    for finding in result.findings:
+        if not finding.fails:
+            remedy = f"; {finding.remedy}" if finding.remedy and not finding.waived else ""
+            yield Line(f"{formatting.finding(finding)}{remedy}", "yellow")
+    yield from map(Line, result.remarks)

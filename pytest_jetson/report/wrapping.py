@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 COLUMNS = 100
 _CLAUSE_END = re.compile(r"(?<=[,;:.]) (?=\S)| (?=\()")
-_COMMAND = re.compile(r"`[^`]*`|(?<=run: ).*")
+# Quoted text; a labelled path; and a command, from its first word or variable to the end of its clause.
+_WHOLE = re.compile(r"`[^`]*`|: /\S+|(?<![\w-])(?:[A-Z_]+=\S|(?:sudo|pip|docker|pytest-jetson) ).*?(?=[,;] |$)")
 _GLUE = "\0"
 
 
@@ -18,7 +19,7 @@ def wrap(text: str, first: str = "", rest: str = "    ") -> list[str]:
     """
     opening, *quoted = text.split("\n")
     lines: list[str] = []
-    glued = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), opening)
+    glued = _WHOLE.sub(lambda whole: whole[0].replace(" ", _GLUE), opening)
     for piece in _pieces(glued, COLUMNS - max(len(first), len(rest))):
         if lines and len(lines[-1]) + 1 + len(piece) <= COLUMNS:
             lines[-1] += f" {piece}"

@@ -262,6 +262,12 @@ class Finished(Cell, kw_only=True):
     inputs: dict[str, str] = {}
 
 
+class Suite(Struct, kw_only=True):
+    tests: tuple[str, ...] = ()
+    searched: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+
+
 class RunRecord(Struct, kw_only=True):
     started_at: str = ""
     board: str = ""
@@ -272,6 +278,7 @@ class RunRecord(Struct, kw_only=True):
     pending: tuple[Cell, ...] = ()
     problems: tuple[str, ...] = ()
     commit: str | None = None
+    suite: Suite | None = None
     results: Annotated[tuple[Result, ...], Meta(max_length=MOST_RESULTS)]
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.results import Cell, Finished, RunRecord
+from pytest_jetson.records.results import RunRecord
 from pytest_jetson.report.markdown import append_step_summary
 from pytest_jetson.report.merge import merge
 from tests.support.lab import LOAD
@@ -25,8 +25,8 @@ def test_a_live_sweep_and_its_saved_record_give_the_same_offline_page(lab, cli):
     html = (lab.path / "live.html").read_text()
     assert cli("report", "run.json").out == html
     assert sections(html) == [
-        *("Verdicts and causes", "Boards and modes", "Change against the baseline"),
-        *("Decode against the bandwidth ceiling", "Sweep", "Heat and power", "Memory budget", "Measurements"),
+        *("Models and modes", "Verdicts and causes", "Boards and modes", "Change against the baseline"),
+        *("Decode against the bandwidth ceiling", "Sweep by size", "Heat and power", "Memory budget", "Measurements"),
     ]
     assert (
         "Simulated board" in html
@@ -86,32 +86,6 @@ def test_the_step_summary_stays_within_githubs_limit(tmp_path):
     assert path.stat().st_size <= 2**20 and "FAILED" in path.read_text() and "The rest is left out" in path.read_text()
 
 
-def test_a_later_run_completes_an_earlier_one():
-    refused = replace(result(mode="7W"), name="", measurement=None, findings=(Finding("reboot-required", ""),))
-    first = RunRecord((result(), refused), "1", "orin-nano-super", True, pending=(Cell(refused.test, "15W"),))
-    second = RunRecord((result(mode="7W"), result(engine="llama-bench")), "2", "orin-nano-super", True)
-    third = RunRecord((result(mode="15W"),), "3", "orin-nano-super", True)
-    assert [r.mode for r in merge([second, first]).results if r.failed] == ["15W"]
-    whole = merge([third, second, first])
-    assert not whole.failed and len(whole.results) == 4 and whole.superseded == [refused]
-
-
-def test_a_missing_board_or_a_broken_record_is_red_and_costs_nothing_else(cli, tmp_path):
-    record(tmp_path / "a.json", result(label="left"))
-    assert cli("report", tmp_path, "--expect=left", "--check").status == 0
-    said = cli("report", tmp_path, "--expect=left,right", "--check", "--format=markdown")
-    assert said.status == 1 and "| right | ❌ no record |" in said.out and "| left (simulated) | 1 ok |" in said.out
-    (tmp_path / "b.json").write_text('{"format": 1, "resu')
-    said = cli("report", tmp_path, "--format=markdown")
-    assert said.status == 2 and "FAILED" in said.out and "b.json" in said.out and "20.0" in said.out
-
-
 def test_a_report_never_overwrites_a_record(cli, tmp_path):
     before = (path := record(tmp_path / "run.json", result())).read_text()
     assert cli("report", path, f"--output={path}").status == 2 and path.read_text() == before
-
-
-def test_no_evidence_is_not_a_pass():
-    red = result(found=[Finding("droop", "")])
-    skipped = RunRecord((), "2", red.board, True, finished=(Finished(red.test, red.mode),))
-    assert merge([skipped]).failed and merge([RunRecord((red,), "1"), skipped]).results == (red,)

@@ -12,7 +12,7 @@ def test_a_long_clause_breaks_between_words_and_loses_nothing():
 
 
 def test_paths_commands_and_quoted_lines_can_still_be_copied():
-    path, command = "/folder" * 20, "program" + " --flag=a, b" * 12
+    path, command = "/folder" * 20, "CUDACXX=nvcc pip install" + " --some-flag" * 12
     assert wrap(f"see {path}, then run: {command}\n{command}", rest="") == [
         *("see", f"{path},", "then run:", command, command)
     ]

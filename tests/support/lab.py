@@ -87,8 +87,9 @@ class Ran:
         return self
 
     def says(self, *texts):
+        """Wherever its lines were wrapped."""
         for text in texts:
-            assert text in self.out, self.out
+            assert " ".join(text.split()) in " ".join(self.out.split()), self.out
         return self
 
     def refused(self, *texts):

@@ -1,16 +1,14 @@
-"""The geometry of the HTML report's line charts. The template draws them."""
+"""The geometry of a measurement's traces. The HTML report's template draws them."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import groupby
 
-from pytest_jetson.records.results import Measurement, Result
+from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.telemetry import Timeline
+from pytest_jetson.report.axes import LEFT, RIGHT, Axis, across
 
-LEFT, RIGHT, TOP, BOTTOM = 44, 332, 8, 118
 _MOST_POINTS = 160
-_VERSIONS = ("L4T", "kernel", "llama.cpp", "bindings")
 Values = Sequence[float | None]
 
 
@@ -21,34 +19,20 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     x_ticks: list[tuple[float, str]]
     bands: list[tuple[float, float, str]] = field(default_factory=list)  # x, width, phase
-    marks: list[tuple[float, str]] = field(default_factory=list)
-
-
-def _ticks(top: float) -> list[float]:
-    """From zero, so that a flat line looks flat."""
-    size = 10 ** math.floor(math.log10(top / 4)) if top > 0 else 1
-    step = next(size * factor for factor in (1, 2, 2.5, 5, 10) if size * factor * 4 >= top)
-    return [step * index for index in range(max(math.ceil(top / step), 1) + 1)]
-
-
-def _x(value: float, last: float) -> float:
-    return round(LEFT + (RIGHT - LEFT) * value / (last or 1), 1)
 
 
 def _chart(title: str, xs: Sequence[float], lines: dict[str, Values], x_labels: tuple[str, str]) -> Chart | None:
     values = [value for line in lines.values() for value in line if value is not None]
     if len(xs) < 2 or not values:
         return None
-    ticks = _ticks(max(values))
-
-    def y(value: float) -> int:
-        return round(BOTTOM - (BOTTOM - TOP) * value / ticks[-1])
+    axis = Axis.spanning(0, max(values))  # From zero, so that a flat line looks flat.
 
     def points(line: Values) -> str:
-        return " ".join(f"{_x(x, xs[-1]):.0f},{y(v)}" for x, v in zip(xs, line, strict=False) if v is not None)
+        pairs = zip(xs, line, strict=False)
+        return " ".join(f"{across(x, xs[-1]):.0f},{axis.at(value):.0f}" for x, value in pairs if value is not None)
 
     drawn = [(label, points(line)) for label, line in lines.items() if line]
-    return Chart(title, drawn, [(y(tick), f"{tick:g}") for tick in ticks], [(LEFT, x_labels[0]), (RIGHT, x_labels[1])])
+    return Chart(title, drawn, axis.ticks, [(LEFT, x_labels[0]), (RIGHT, x_labels[1])])
 
 
 def traces(measurement: Measurement) -> list[Chart]:
@@ -75,7 +59,8 @@ def _sensor_charts(timeline: Timeline) -> Iterator[Chart]:
     for phase, group in groupby(zip(timeline.phase, times, strict=False), key=lambda pair: pair[0]):
         end = list(group)[-1][1]
         if phase in ("prefill", "decode", "request"):
-            bands.append((_x(start, times[-1]), round(_x(end, times[-1]) - _x(start, times[-1]), 1), phase))
+            left, right = across(start, times[-1]), across(end, times[-1])
+            bands.append((left, round(right - left, 1), phase))
         start = end
     plots: dict[str, dict[str, Values]] = {
         "Clocks, MHz": {"GPU": timeline.gpu_mhz, "CPU": timeline.cpu_mhz, "EMC": timeline.emc_mhz},
@@ -86,33 +71,3 @@ def _sensor_charts(timeline: Timeline) -> Iterator[Chart]:
         if chart := _chart(title, times, lines, ("0", f"{times[-1]:.0f} s")):
             chart.bands.extend(bands)
             yield chart
-
-
-@dataclass(frozen=True)
-class Trend:
-    result: Result
-    chart: Chart
-    upgrades: list[str]
-
-
-def trend(history: Sequence[Result]) -> Trend | None:
-    """One measurement over several runs, oldest first."""
-    metric = next((m for m in ("decode_tok_s", "prefill_tok_s") if m in history[-1].metrics), "")
-    dated = [
-        (r.measurement, r.metrics[metric]) for r in history if r.measurement and r.complete and metric in r.metrics
-    ]
-    if len(dated) < 2:
-        return None
-    days = dated[0][0].measured_at[:10], dated[-1][0].measured_at[:10]
-    title = f"{metric.partition('_')[0].capitalize()}, tok/s, run by run"
-    chart = _chart(title, range(len(dated)), {"": [value for _, value in dated]}, days)
-    assert chart
-    upgrades = []
-    for index, ((old, _), (new, _)) in enumerate(pairwise(dated), 1):
-        pairs = ((name, old.environment.get(name), new.environment.get(name)) for name in _VERSIONS)
-        if changes := [
-            f"{name} {before} → {after}" for name, before, after in pairs if before and after and before != after
-        ]:
-            upgrades.append(f"{new.measured_at[:10]}: {', '.join(changes)}")
-            chart.marks.append((_x(index - 0.5, len(dated) - 1), str(len(upgrades))))
-    return Trend(history[-1], chart, upgrades)

@@ -1,0 +1,171 @@
+"""What every report says first: whether to ship, what got worse, by how much, and why."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_jetson.records.findings import CONDITIONS, NOTE, REGRESSION, Finding, Scope
+from pytest_jetson.records.results import Comparison, Result
+from pytest_jetson.records.units import counted, format_figure, format_percent
+from pytest_jetson.report import formatting
+from pytest_jetson.report.merge import NOT_RUN, Merged
+
+_MOST_LISTED = 3
+
+
+@dataclass(frozen=True)
+class Issue:
+    """Results that went wrong in the same way, after the same changes."""
+
+    results: list[Result]
+    what: list[str]
+    why: list[str]
+
+    @property
+    def where(self) -> list[str]:
+        return _first_few([_dated_place(result) for result in self.results])
+
+
+@dataclass(frozen=True)
+class Answer:
+    advice: str
+    colour: str  # red, yellow or green
+    reason: str
+    issues: list[Issue]  # regressions first, and among them the largest loss
+
+
+def answer(merged: Merged) -> Answer:
+    results = merged.results
+    failed = [result for result in results if result.failed]
+    if broken := [result for result in failed if _has_regressed(result)]:
+        reason = f"{len(broken)} of {counted(len(results), 'result')} got worse or broke a limit"
+        return Answer("Do not ship", "red", reason, _issues(failed))
+    if merged.failed:
+        gaps = [f"{len(failed)} of {counted(len(results), 'result')} could not be judged"] if failed else []
+        gaps += [f"{board} has no record" for board in merged.missing]
+        if merged.problems:
+            gaps.append(f"{counted(len(merged.problems), 'problem')} outside the measurements")
+        return Answer("Cannot tell", "red", "; ".join(gaps) or "nothing was measured", _issues(failed))
+    if waived := [result for result in results if _faults(result) or result.excused]:
+        reason = f"{len(waived)} of {counted(len(results), 'result')} would have failed"
+        return Answer("Passed with waivers", "yellow", reason, _issues(waived))
+    if compared := [result for result in results if result.comparisons]:
+        reason = f"nothing is past its tolerance in the {counted(len(compared), 'result')} compared"
+        return Answer("OK to ship", "green", reason + _nearest_to_failing(compared), [])
+    return Answer("Nothing compared", "yellow", "nothing failed, but no result was compared with a baseline", [])
+
+
+def caveats(merged: Merged) -> list[str]:
+    """What does not decide the answer, but belongs beside it. A caveat's later lines are a list."""
+    slides = [(track, trend) for track in merged.tracks if not track.result.failed for trend in track.slides]
+    slides.sort(key=lambda pair: -abs(pair[1].levels.change))
+    lists = {
+        "Passing, but worse than at first:": [track.slide_text(trend) for track, trend in slides],
+        "No longer in the suite, and so left out:": [
+            f"{_dated_place(result)}: {formatting.verdict(result)}" for result in merged.removed
+        ],
+    }
+    return [*merged.notes, *("\n".join([heading, *_first_few(items)]) for heading, items in lists.items() if items)]
+
+
+def headline(merged: Merged) -> str:
+    """The counts behind the answer."""
+    results = merged.results
+    failed = sum(result.failed for result in results)
+    parts = [f"{failed} of {counted(len(results), 'result')} failed" if results else "no results"]
+    if ungated := sum(result.baseline in ("recorded", "updated") for result in results):
+        parts.append(f"{ungated} recorded, not gated")
+    if merged.missing:
+        parts.append(f"{counted(len(merged.missing), 'board')} missing")
+    if merged.problems:
+        parts.append(counted(len(merged.problems), "other problem"))
+    if merged.superseded:
+        parts.append(f"{merged.superseded} superseded by later runs, {merged.superseded_red} of them red")
+    return "; ".join(parts)
+
+
+def _first_few(items: list[str]) -> list[str]:
+    if len(items) <= _MOST_LISTED + 1:
+        return items
+    return [*items[:_MOST_LISTED], f"and {len(items) - _MOST_LISTED} more"]
+
+
+def _dated_place(result: Result) -> str:
+    return ", ".join(filter(None, [formatting.place(result), formatting.day(result)]))
+
+
+def _has_regressed(result: Result) -> bool:
+    """Otherwise it failed on its conditions, which says nothing about the software."""
+    failing = [finding for finding in result.findings if finding.fails]
+    if any(finding.kind == CONDITIONS and finding.scope is Scope.BOARD for finding in failing):
+        return False
+    if any(finding.kind == REGRESSION for finding in failing):
+        return True
+    return result.error not in ("", NOT_RUN) and (result.complete or not result.findings)
+
+
+def _faults(result: Result) -> list[Finding]:
+    """What failed a result or, if it passed, what was waived."""
+    return [f for f in result.findings if f.kind != NOTE and (f.fails or not result.failed)]
+
+
+def _losses(result: Result) -> list[Comparison]:
+    codes = {finding.code for finding in _faults(result)}
+    return [
+        c
+        for c in result.comparisons
+        if c.verdict == "worse" and formatting.metric_of(result, c.metric).finding in codes
+    ]
+
+
+def _loss(result: Result, comparison: Comparison) -> float:
+    return -comparison.change if formatting.metric_of(result, comparison.metric).higher_is_better else comparison.change
+
+
+def _largest_loss(result: Result) -> float:
+    return max((_loss(result, comparison) for comparison in _losses(result)), default=0.0)
+
+
+def _nearest_to_failing(results: Sequence[Result]) -> str:
+    losses = [(result, c) for result in results for c in result.comparisons if _loss(result, c) >= 0.0005]
+    if not losses:
+        return ""
+    result, nearest = max(losses, key=lambda pair: _loss(*pair) / (pair[1].tolerance or 1e-9))
+    label = formatting.metric_of(result, nearest.metric).label
+    return f"; the nearest is {label} at {nearest.change:+.1%}, with {format_percent(nearest.tolerance)} allowed"
+
+
+def _issues(results: Sequence[Result]) -> list[Issue]:
+    groups: dict[object, list[Result]] = {}
+    for result in sorted(results, key=lambda result: (not _has_regressed(result), -_largest_loss(result))):
+        codes = frozenset(finding.code for finding in _faults(result))
+        changes = result.changed[:_MOST_LISTED] if _has_regressed(result) else ()
+        groups.setdefault((codes, result.error.partition("\n")[0], changes), []).append(result)
+    return list(map(_issue, groups.values()))
+
+
+def _issue(results: list[Result]) -> Issue:
+    worst = results[0]
+    losses = list(_loss_lines(results))
+    told = {formatting.metric_of(worst, comparison.metric).finding for comparison in _losses(worst)}
+    others = [formatting.finding(f).partition("\n")[0] for f in _faults(worst) if f.code not in told]
+    others += (worst.error or (f"xfail: {worst.excused}" if worst.excused else "")).splitlines()[:1]
+    changes = [formatting.changed(c) for c in worst.changed[:_MOST_LISTED]] if _has_regressed(worst) else []
+    if not losses:
+        return Issue(results, others, changes)
+    # Beside a loss, a finding such as `throttled` or `cpu-fallback` is a likelier cause than a new version.
+    return Issue(results, losses, [*others, *changes] or ["nothing that is recorded has changed"])
+
+
+def _loss_lines(results: Sequence[Result]) -> Iterator[str]:
+    by_metric: dict[str, list[tuple[Result, Comparison]]] = {}
+    for result in results:
+        for comparison in _losses(result):
+            by_metric.setdefault(comparison.metric, []).append((result, comparison))
+    for metric, pairs in by_metric.items():
+        pairs.sort(key=lambda pair: _loss(*pair))
+        (_, least), (result, most) = pairs[0], pairs[-1]
+        scale = formatting.metric_of(result, metric)
+        span = " to ".join(dict.fromkeys(f"{comparison.change:+.1%}" for comparison in (least, most)))
+        figures = f"{format_figure(most.old)} -> {format_figure(most.new)} {scale.unit}".strip()
+        at_worst = "at worst " if len(pairs) > 1 else ""
+        yield f"{scale.label} {span} ({at_worst}{figures}; tolerance {format_percent(most.tolerance)})"

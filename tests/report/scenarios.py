@@ -1,0 +1,111 @@
+"""Three stories in made-up records, for tests and for the README's picture. Every record says that it is simulated.
+
+`python -m tests.report.scenarios FOLDER` writes each one's report, and its picture at two widths.
+"""
+
+import random
+import sys
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from pytest_jetson.cli import main
+from pytest_jetson.records.evidence import Budget
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.results import ModelInfo
+from pytest_jetson.records.telemetry import Telemetry, Timeline
+from tests.report.browser import chromium, load
+from tests.support.made_up import measurement, record, result
+
+MODELS = {"small-1b-Q4_K_M.gguf": (0.8e9, 5200), "medium-3b-Q4_K_M.gguf": (2.0e9, 3700)}  # bytes, MiB left
+MODES = {"15W": (0.68, 10.4), "25W": (1.0, 14.1), "MAXN_SUPER": (1.09, 17.6)}  # pace, watts
+OLD = {"L4T": "36.4.4", "llama.cpp": "aaaaaaa", "n_ctx": "4096"}
+START = datetime(2026, 3, 1, 2, tzinfo=timezone.utc)
+
+
+def evidence(draw, model, mode, day, pace=1.0, environment=OLD):
+    """The keywords of one measurement."""
+    (size, left_mib), (mode_pace, watts) = MODELS[model], MODES[mode]
+
+    def rounds(value):
+        return tuple(value * draw.gauss(1, 0.003) for _ in range(5))
+
+    decode = rounds(42e9 / size * mode_pace * pace)
+    seconds = range(24)
+    timeline = Timeline(
+        time_s=tuple(map(float, seconds)),
+        phase=tuple("load" if second < 4 else "prefill" if second < 9 else "decode" for second in seconds),
+        temp_c=tuple(50 + second * watts / 30 for second in seconds),
+        power_w=tuple(5.0 if second < 4 else watts * draw.gauss(1, 0.02) for second in seconds),
+    )
+    return {
+        "test": f"test_llm.py::test_chat[{model.partition('-Q')[0]}]",
+        "mode": mode,
+        "measured_at": (START + timedelta(days=day)).isoformat(),
+        "model": ModelInfo(model, f"{int(size):064x}", int(size), int(size * 1.6)),
+        "environment": environment,
+        "samples": {
+            "prefill_tok_s": rounds(1.1e12 / size * mode_pace),
+            "decode_tok_s": decode,
+            "decode_w": rounds(watts * pace**0.5),
+            "decode_mj_per_token": tuple(1000 * watts * pace**0.5 / tok_s for tok_s in decode),
+            "headroom_mib": rounds(left_mib),
+        },
+        "budget": Budget(int(size), 2**28, 2**28, 2**29, "header"),
+        "telemetry": Telemetry(24, 24.0, left_mib * 2**20, peak_temp_c=50 + watts, has_power=True, timeline=timeline),
+    }
+
+
+def night(folder, day, results):
+    return record(folder / f"{day:03}.json", *results, started_at=(START + timedelta(days=day)).isoformat())
+
+
+def sweep(folder, paces, environment):
+    draw = random.Random(1)
+    cells = [(model, mode) for model in MODELS for mode in MODES]
+    baselines = [measurement(**evidence(draw, *cell, 0)) for cell in cells]
+    new = [evidence(draw, *cell, 20, paces.get(cell, 1.0), environment) for cell in cells]
+    return night(folder, 20, [result(old, **fields) for old, fields in zip(baselines, new, strict=True)])
+
+
+def green_run(folder):
+    return sweep(folder, {}, OLD)
+
+
+def red_upgrade(folder):
+    model = "medium-3b-Q4_K_M.gguf"
+    return sweep(folder, {(model, "25W"): 0.91, (model, "MAXN_SUPER"): 0.88}, OLD | {"llama.cpp": "bbbbbbb"})
+
+
+def sixty_nights(folder):
+    """One model loses 7% to an upgrade, which is accepted three nights later. One night is throttled."""
+    draw, baselines = random.Random(2), {}
+    for day in range(60):
+        environment = OLD | ({"L4T": "36.5.0"} if day >= 15 else {}) | ({"llama.cpp": "bbbbbbb"} if day >= 35 else {})
+        results = []
+        for model in MODELS:
+            pace = draw.gauss(1, 0.006) * (0.93 if day >= 35 and "medium" in model else 1) * (0.85 if day == 8 else 1)
+            fields = evidence(draw, model, "25W", day, pace, environment)
+            if day in (0, 38):
+                baselines[model] = measurement(**fields)
+                results.append(replace(result(**fields), baseline="updated"))
+            else:
+                found = [Finding("throttled", "the GPU's clock was cut")] if day == 8 else []
+                results.append(result(baselines[model], found=found, **fields))
+        night(folder, day, results)
+    return folder
+
+
+def page(story, folder):
+    (records := folder / story.__name__).mkdir(parents=True, exist_ok=True)
+    main(["report", str(story(records)), f"--output={records}.html"])
+    return records.with_suffix(".html")
+
+
+if __name__ == "__main__":
+    with chromium() as browser:
+        for story in green_run, red_upgrade, sixty_nights:
+            html = page(story, Path(sys.argv[1]).resolve())
+            for width in 1100, 390:
+                load(browser, html, width, height=int(sys.argv[2]) if sys.argv[2:] else 960)
+                browser.save_screenshot(html.with_name(f"{html.stem}-{width}.png"))
