@@ -215,6 +215,7 @@ def _unreadable(sample: Sample, sensors: Sensors) -> tuple[str, ...]:
         "GPU cap": sample.caps_hz.get("GPU"),
         "CPU cap": sample.caps_hz.get("CPU"),
         "EMC cap": sample.caps_hz.get("EMC"),
+        "EMC clock": sample.emc_hz,
         "GPU load": sample.gpu_load,
         "temperatures": sample.temp_c,
         "cooling devices": sensors.thermal.has_cooling_devices or None,

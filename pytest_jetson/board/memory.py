@@ -10,7 +10,7 @@ from pytest_jetson.records.units import KIB
 _PAGE_BYTES = 4 * KIB
 _MEMINFO = re.compile(r"\n(MemTotal|MemFree|MemAvailable|SwapTotal|SwapFree|CmaFree|AnonPages|Shmem): +(\d+)")
 _NVMAP_POOL = "/sys/kernel/debug/nvmap/pagepool"
-_NVMAP_POOL_SHARE = 8
+NVMAP_POOL_SHARE = 8  # It holds up to an eighth of RAM.
 
 
 def parse_meminfo(text: str) -> dict[str, int]:
@@ -47,7 +47,7 @@ class Memory:
         if self._module == HOST or self._pool_counters or not {"MemTotal", "MemAvailable"} <= fields.keys():
             return 0
         if self._module.family != "thor":
-            return fields["MemTotal"] // _NVMAP_POOL_SHARE
+            return fields["MemTotal"] // NVMAP_POOL_SHARE
         # Thor's pool has no limit, so it may be all that is neither available nor a process's own.
         if self._limit_bytes:
             fields = parse_meminfo(read_node(self._meminfo) or "")

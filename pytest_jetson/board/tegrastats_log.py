@@ -8,7 +8,7 @@ from itertools import pairwise
 from pytest_jetson.board.modules import LEAST_LOADED_EMC_HZ, MODULES, ZONE_TRIPS_C, Module
 from pytest_jetson.board.tegrastats import parse_line
 from pytest_jetson.records.board import BoardState
-from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.findings import Finding, unmonitored
 from pytest_jetson.records.telemetry import Sample
 
 _MOST_PIECES = 24
@@ -95,14 +95,12 @@ class LogReader:
         """What keeps the log from showing that the board was fine."""
         again = "save the log again with `tegrastats --logfile FILE`, which neither wraps nor cuts lines"
         if peak_c is None:
-            yield Finding("unmonitored", "the log has no temperature, so heat would go unseen", again)
+            yield unmonitored("throttled", "the log has no temperature", again)
         elif self.damaged.count:
-            yield Finding(
-                "unmonitored", f"{self.damaged} cannot be read whole, so a fault there would go unseen", again
-            )
+            yield unmonitored("throttled", f"{self.damaged} cannot be read whole", again)
         if peak_c and self.module is UNKNOWN_MODULE and not trip_is_given and _LOWEST_TRIP_C <= peak_c < _USUAL_TRIP_C:
-            message = f"the log does not show which module this is, and some cut clocks below its {peak_c:g} C"
-            yield Finding("unmonitored", message, "give the module's trip point with --trip")
+            lacking = f"the log does not show which module this is, and some cut clocks below its {peak_c:g} C"
+            yield unmonitored("throttled", lacking, "give the module's trip point with --trip")
 
     def _salvage(self, numbers: list[int], sample: Sample | None) -> Iterator[Sample]:
         if sample:

@@ -118,7 +118,7 @@ def _describe(board: Board, state: BoardState) -> str:
         f"{board.name} (simulated)" if state.simulated else board.name,
         formatting.build(board.environment()),
         f"mode {state.mode}",
-        "clocks locked" if state.locked else "",
+        "clocks locked" if state.locked else "clocks half locked" if state.half_locked else "",
         formatting.bandwidth(state),
     ]
     return ", ".join(filter(None, parts))

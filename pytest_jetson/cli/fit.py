@@ -89,7 +89,7 @@ def run(arguments: Namespace) -> int:
     for way in [f"n_ctx={fit.max_n_ctx} is the largest context that fits"] if fit.fits else fit.alternatives():
         print(f"  room     {way}")
     if not fit.fits and fit.worth_trying:
-        print("  note     a test would still try it: the GPU driver's pool may hold that much")
+        print("  note     a test would still try it, under the watchdog: the GPU driver's pool makes the sum uncertain")
     if (flags := fit.settings.flags).caches > 1:
         print(f"  note     each of the {flags.slots} slots holds {fit.settings.slot_n_ctx} tokens of that context")
     if ceiling_tok_s and (flags.speculates or flags.slots > 1):

@@ -7,6 +7,7 @@ import io
 import json
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.tegrastats_log import LogReader
 from pytest_jetson.cli.arguments import add_json, add_limits, limits_of, print_json
 from pytest_jetson.errors import JetsonError
-from pytest_jetson.gates.memory import pressure_findings
+from pytest_jetson.gates.memory import pressure_findings, swap_remarks
 from pytest_jetson.gates.throttling import throttling_findings
-from pytest_jetson.records.findings import apply_waivers
+from pytest_jetson.records.findings import Finding, apply_waivers
 from pytest_jetson.records.telemetry import Telemetry
 from pytest_jetson.records.units import MIB
 from pytest_jetson.store import wire
@@ -43,8 +44,9 @@ def run(arguments: Namespace) -> int:
     if seen.lowest_available_bytes is None:
         raise JetsonError(f"{arguments.log} has no line of tegrastats. One holds `RAM .../...MB (lfb ...) CPU [...]`")
     board = replace(reader.board(), trip_c=arguments.trip, zone_trips_c={}) if arguments.trip else reader.board()
-    found = [*throttling_findings(seen, board.trip_c), *pressure_findings(seen, seen.lowest_available_bytes, limits)]
+    found = [*throttling_findings(seen, board), *pressure_findings(seen, seen.lowest_available_bytes, limits)]
     findings = apply_waivers([*found, *reader.gaps(seen.peak_temp_c, bool(arguments.trip))], limits.waive)
+    remarks = [*swap_remarks(seen, seen.lowest_available_bytes, limits), *_unseen(seen)]
     figures: dict[str, object] = {
         "samples": seen.samples,
         "skipped_lines": reader.skipped.count,
@@ -57,18 +59,26 @@ def run(arguments: Namespace) -> int:
     }
     if arguments.json:
         plain = to_plain(findings, list[wire.Finding])
-        print_json(figures | {"first_skipped_lines": reader.skipped.first, "findings": plain})
+        print_json(figures | {"first_skipped_lines": reader.skipped.first, "remarks": remarks, "findings": plain})
     else:
         if reader.skipped.count:
             figures["skipped_lines"] = f"{reader.skipped.count} ({reader.skipped})"
         print(*(f"{name:<16} {value}" for name, value in figures.items() if value is not None), sep="\n")
-        if seen.held_gpu_hz is None:
-            has_clock = seen.timeline and seen.timeline.gpu_mhz
-            why = "the GPU was never fully busy for long" if has_clock else "the log has no GPU clock, which needs root"
-            print(f"{why}, so a cut in the GPU's clock would show only as heat")
-        lines = [f"{f.code}{' (waived)' * f.waived}: {f.message}\n  next     {f.remedy}" for f in findings]
-        print(*lines or ["no findings"], sep="\n")
+        verdict = list(map(_text, findings)) or ["no findings"]
+        print(*(f"note: {remark}" for remark in remarks), *verdict, sep="\n")
     return int(any(finding.fails for finding in findings))
+
+
+def _text(finding: Finding) -> str:
+    title = f"{finding.code} (waived)" if finding.waived else finding.code
+    return f"{title}: {finding.message}\n  next     " + finding.remedy.replace("\n", "\n" + " " * 11)
+
+
+def _unseen(seen: Telemetry) -> Iterator[str]:
+    if seen.held_gpu_hz is None:
+        has_clock = seen.timeline and seen.timeline.gpu_mhz
+        why = "the GPU was never fully busy for long" if has_clock else "the log has no GPU clock, which needs root"
+        yield f"{why}, so throttling would show only as heat"
 
 
 def _read(name: str, reader: LogReader) -> tuple[Telemetry, int]:

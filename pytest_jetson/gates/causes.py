@@ -10,7 +10,7 @@ from pytest_jetson.records.settings import MISSING_KERNEL, OCCASIONAL_SETTINGS, 
 from pytest_jetson.records.units import format_mhz
 
 _PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits", "prefill splits", MISSING_KERNEL)
-_CAPS = ("EMC cap", "GPU cap", "CPU cap", "GPU clock under load", "processor")
+_CAPS = ("EMC cap", "GPU cap", "CPU cap", "EMC clock under load", "GPU clock under load", "processor")
 _SETTINGS = (*(field.name for field in fields(Settings)), *OCCASIONAL_SETTINGS)
 _BUILD = ("Ollama", "llama.cpp", "build features", "bindings")
 _SYSTEM = ("L4T", "kernel")
@@ -79,10 +79,17 @@ def changed_and_same(
 
 
 def _held_clock_changes(old: Measurement, new: Measurement) -> list[Change]:
-    before, after = (side.telemetry.held_gpu_hz if side.telemetry else None for side in (old, new))
-    if not before or not after or abs(after / before - 1) <= CLOCK_SLACK:
+    if not old.telemetry or not new.telemetry:
         return []
-    return [Change("GPU clock under load", format_mhz(before), format_mhz(after))]
+    held_hz = {
+        "EMC": (old.telemetry.held_emc_hz, new.telemetry.held_emc_hz),
+        "GPU": (old.telemetry.held_gpu_hz, new.telemetry.held_gpu_hz),
+    }
+    return [
+        Change(f"{clock} clock under load", format_mhz(before), format_mhz(after))
+        for clock, (before, after) in held_hz.items()
+        if before and after and abs(after / before - 1) > CLOCK_SLACK
+    ]
 
 
 def _facts(measurement: Measurement) -> dict[str, str]:

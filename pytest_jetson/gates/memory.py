@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from statistics import median
+from typing import NamedTuple
 
 from pytest_jetson.gates.gate import ALWAYS, Evidence, Need, comparing_gate, gate
+from pytest_jetson.records.board import EMPTY_POOL
 from pytest_jetson.records.evidence import Load
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.limits import Limits
@@ -32,8 +34,12 @@ _BUFFERS = Need(
 @gate("headroom-low", _MEMINFO)
 def pressure(evidence: Evidence) -> Iterator[Finding]:
     assert evidence.new.telemetry
-    headroom = evidence.new.samples.get("headroom_mib")
-    return pressure_findings(evidence.new.telemetry, min(headroom) * MIB if headroom else None, evidence.limits)
+    return pressure_findings(evidence.new.telemetry, _headroom_bytes(evidence.new), evidence.limits)
+
+
+def _headroom_bytes(measurement: Measurement) -> float | None:
+    samples = measurement.samples.get("headroom_mib")
+    return min(samples) * MIB if samples else None
 
 
 def pressure_findings(telemetry: Telemetry, headroom_bytes: float | None, limits: Limits) -> Iterator[Finding]:
@@ -42,13 +48,28 @@ def pressure_findings(telemetry: Telemetry, headroom_bytes: float | None, limits
             f"{format_bytes(headroom_bytes)} was available at the lowest point; "
             f"min_headroom is {format_bytes(limits.min_headroom)}"
         )
-        yield Finding("headroom-low", message, _MAKE_ROOM)
-    # Idle boards keep hundreds of MiB in swap, so the level says nothing.
+        pool_may_explain = limits.min_headroom - headroom_bytes <= (telemetry.hidden_pool_bytes or 0)
+        yield Finding("headroom-low", message, f"{_MAKE_ROOM}\n{EMPTY_POOL}" if pool_may_explain else _MAKE_ROOM)
+    if _swapping_hurts(telemetry, headroom_bytes, limits) and (moved := _swap_movements(telemetry)):
+        yield Finding("swapping", moved, _MAKE_ROOM)
+
+
+def swap_remarks(telemetry: Telemetry, headroom_bytes: float | None, limits: Limits) -> Iterator[str]:
+    if not _swapping_hurts(telemetry, headroom_bytes, limits) and (moved := _swap_movements(telemetry)):
+        yield f"{moved}, with memory to spare: the kernel was probably moving idle pages out"
+
+
+def _swap_movements(telemetry: Telemetry) -> str:
+    """Idle boards keep hundreds of MiB in swap, so the level says nothing."""
     moved = {"swap grew by": telemetry.swap_growth_bytes, "read back from swap:": telemetry.swapped_in_bytes}
-    if evidence := [
-        f"{what} {format_bytes(size)}" for what, size in moved.items() if size and size >= _SWAP_NOISE_BYTES
-    ]:
-        yield Finding("swapping", "; ".join(evidence), _MAKE_ROOM)
+    return "; ".join(f"{what} {format_bytes(n)}" for what, n in moved.items() if n and n >= _SWAP_NOISE_BYTES)
+
+
+def _swapping_hurts(telemetry: Telemetry, headroom_bytes: float | None, limits: Limits) -> bool:
+    """Whether pages were read back, or memory would have been short without swap."""
+    if headroom_bytes is None or (telemetry.swapped_in_bytes or 0) >= _SWAP_NOISE_BYTES:
+        return True
+    return headroom_bytes - (telemetry.swap_growth_bytes or 0) < max(limits.min_headroom, Limits().min_headroom)
 
 
 @gate("card-swap", ALWAYS)
@@ -88,11 +109,39 @@ def buffers(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
 
 @comparing_gate("headroom-shrank", _HEADROOM)
 def headroom(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
+    if (loss := _headroom_loss(old, evidence)) and loss.size_bytes > _hidden_pool_bytes(evidence.new):
+        remedies = [EMPTY_POOL] if _hidden_pool_bytes(evidence.new) else []
+        remedies.append(evidence.reference.wording.if_intended)
+        yield Finding("headroom-shrank", loss.text, "\n".join(filter(None, remedies)))
+
+
+def memory_remarks(evidence: Evidence) -> Iterator[str]:
+    """What looks like a loss of memory, but may well be none."""
+    new, old = evidence.new, evidence.reference.measurement
+    if new.telemetry:
+        yield from swap_remarks(new.telemetry, _headroom_bytes(new), evidence.limits)
+    if not old or not _HEADROOM.present(old) or not _HEADROOM.present(new):
+        return
+    if (loss := _headroom_loss(old, evidence)) and loss.size_bytes <= _hidden_pool_bytes(new):
+        yield f"headroom is uncertain: {loss.text}, but the GPU driver's pool may hold the difference\n{EMPTY_POOL}"
+
+
+class _Loss(NamedTuple):
+    size_bytes: float
+    text: str
+
+
+def _headroom_loss(old: Measurement, evidence: Evidence) -> _Loss | None:
     tolerance = evidence.limits.memory_tolerance
     usual_mib, best_mib = median(old.samples["headroom_mib"]), max(evidence.new.samples["headroom_mib"])
-    if usual_mib - best_mib >= max(_LEAST_SHRINK_MIB, tolerance * usual_mib):
-        message = (
-            f"no round had more than {format_bytes(best_mib * MIB)} to spare, "
-            f"against {format_bytes(usual_mib * MIB)} before (tolerance {format_percent(tolerance)})"
-        )
-        yield Finding("headroom-shrank", message, evidence.reference.wording.if_intended)
+    if usual_mib - best_mib < max(_LEAST_SHRINK_MIB, tolerance * usual_mib):
+        return None
+    text = (
+        f"no round had more than {format_bytes(best_mib * MIB)} to spare, "
+        f"against {format_bytes(usual_mib * MIB)} before (tolerance {format_percent(tolerance)})"
+    )
+    return _Loss((usual_mib - best_mib) * MIB, text)
+
+
+def _hidden_pool_bytes(measurement: Measurement) -> int:
+    return (measurement.telemetry.hidden_pool_bytes or 0) if measurement.telemetry else 0

@@ -73,6 +73,7 @@ def _board(measurement: Measurement) -> dict[str, float]:
         }
         figures["peak_temp_c"] = telemetry.peak_temp_c
         figures["held_gpu_mhz"] = telemetry.held_gpu_hz and telemetry.held_gpu_hz / 1e6
+        figures["held_emc_mhz"] = telemetry.held_emc_hz and telemetry.held_emc_hz / 1e6
         if telemetry.over_current_events is not None and telemetry.duration_s:
             figures["over_current_per_s"] = telemetry.over_current_events / telemetry.duration_s
     figures |= {name: size / MIB for name, size in sizes.items() if size is not None}

@@ -74,6 +74,7 @@ def _remarks(evidence: Evidence) -> Iterator[str]:
     yield from output.output_remarks(evidence)
     yield from speed.speed_remarks(evidence)
     yield from placement.engine_remarks(evidence)
+    yield from memory.memory_remarks(evidence)
     if isinstance(reference := evidence.reference, Superseded) and (reference.replaces_file or reference.measurement):
         yield old_and_new(reference.measurement, evidence.new)
         yield from since_first(reference.measurement, evidence.new)

@@ -38,7 +38,7 @@ class Check:
 
 def check_board(board: Board, state: BoardState, findings: list[Finding], limits: Limits) -> Iterator[Check]:
     yield from (Check.of(finding, "board") for finding in findings)
-    yield from (Check(WARN, "release", warning) for warning in board.warnings())
+    yield from (Check(WARN, "board", warning) for warning in board.warnings())
     if board.identity.l4t == "36.4.7":
         yield Check(
             WARN, "release", "L4T 36.4.7 can refuse large GPU allocations with NvMap error 12", "upgrade to 36.5"

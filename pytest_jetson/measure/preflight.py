@@ -4,6 +4,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from pytest_jetson.board.board import Board
+from pytest_jetson.board.memory import NVMAP_POOL_SHARE
 from pytest_jetson.models.memory import CELL_PADDING, whole_budget
 from pytest_jetson.models.sources import ModelOutline
 from pytest_jetson.records.board import EMPTY_POOL
@@ -24,8 +25,8 @@ class Room:
     min_headroom: int
     hidden_bytes: int = 0  # the most that the GPU driver's pool may hold, which does not count as available
     has_desktop: bool = False
-    # Thor's pool can be most of the memory. It is relied on only for a GPU load, which takes pages straight from it.
-    pool_is_unlimited: bool = False
+    pool_is_unlimited: bool = False  # Thor's can be most of the memory.
+    risked_bytes: int = 0  # the largest shortfall with which a load is still tried, under the watchdog
 
     @classmethod
     def on(cls, board: Board, settings: Settings, min_headroom: int) -> "Room | None":
@@ -35,12 +36,18 @@ class Room:
             return None
         # The GPU driver leaves free CMA pages out of what it will hand over.
         reserved = memory.get("CmaFree", 0) if board.is_jetson and settings.offloads else 0
+        hidden_bytes, is_thor = sensor.hidden_pool_bytes(memory), board.module.family == "thor"
+        if is_thor:  # Only a load onto the GPU takes its pages straight from the pool.
+            risked_bytes = hidden_bytes if settings.offloads else 0
+        else:  # The same for every user, whether or not the pool can be read.
+            risked_bytes = memory.get("MemTotal", 0) // NVMAP_POOL_SHARE if board.is_jetson else 0
         return cls(
             available_bytes=memory["MemAvailable"] - reserved,
             min_headroom=min_headroom,
-            hidden_bytes=sensor.hidden_pool_bytes(memory),
+            hidden_bytes=hidden_bytes,
             has_desktop=any(map(board.root.exists, _DISPLAY_MANAGER)),
-            pool_is_unlimited=board.module.family == "thor",
+            pool_is_unlimited=is_thor,
+            risked_bytes=risked_bytes,
         )
 
     def shortfall_bytes(self, needed_bytes: int) -> int:
@@ -72,9 +79,7 @@ class Fit:
 
     @property
     def worth_trying(self) -> bool:
-        if self.room.pool_is_unlimited and not self.settings.offloads:
-            return self.fits
-        return self.room.shortfall_bytes(self.budget.total_bytes) <= self.room.hidden_bytes
+        return self.room.shortfall_bytes(self.budget.total_bytes) <= self.room.risked_bytes
 
     @property
     def _pool_may_explain(self) -> bool:

@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.board import Board
+from pytest_jetson.board.modules import LEAST_LOADED_EMC_HZ
 from pytest_jetson.board.tegrastats import parse_line
 from pytest_jetson.engines.child import Tethered
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.telemetry import Sample
 
 PERIOD_S = 0.25
-_FROM_TEGRASTATS = ("temp_c", "gpu_load", "gpu_hz", "emc_hz", "rails_w")
+_FROM_TEGRASTATS = ("temp_c", "zones_c", "emc_load", "gpu_load", "gpu_hz", "emc_hz", "rails_w")
 _STALE_S = 2.0
 _MOST_POWER_READINGS = 4096
 
@@ -71,9 +72,15 @@ class Sampler:
         self._error: Exception | None = None
 
     def __enter__(self) -> "Sampler":
-        missing = set(_gaps(self.sensors.sample()))
+        idle = self.sensors.sample()
+        missing = set(_gaps(idle))
+        # The load on the memory bus is needed only to tell whether a low memory clock is a fault.
+        if not idle.emc_hz or idle.emc_hz >= LEAST_LOADED_EMC_HZ.get(self._board.module.family, 0):
+            missing.discard("emc_load")
         if os.geteuid() != 0:
-            missing -= {"gpu_hz", "emc_hz"}  # It shows clocks only to root.
+            missing -= {"gpu_hz", "emc_hz", "emc_load"}  # It shows these only to root.
+        if self._board.module.family == "thor":
+            missing.discard("gpu_load")  # Thor's tegrastats has none either.
         if missing and self._board.is_jetson and (program := self._board.root.which("tegrastats")):
             with suppress(JetsonError, OSError):  # The gates name what stays unread.
                 self._tegrastats = tegrastats = Tegrastats(program)

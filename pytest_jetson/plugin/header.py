@@ -31,7 +31,8 @@ def header(config: RunConfig) -> Iterator[str]:
 def mode_line(state: BoardState) -> str:
     parts = [f"mode {state.mode} verified" if state.is_jetson else "no Jetson", formatting.bandwidth(state)]
     parts += [f"{clock} up to {format_mhz(state.caps_hz[clock])}" for clock in ("GPU", "CPU") if clock in state.caps_hz]
-    parts += ["clocks locked"] * state.locked
+    if state.locked or state.half_locked:
+        parts.append("clocks locked" if state.locked else "clocks half locked")
     return ", ".join(parts) + (f"; cannot read: {', '.join(state.unreadable)}" if state.unreadable else "")
 
 

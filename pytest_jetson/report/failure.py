@@ -1,7 +1,10 @@
 """The text of a result's findings: what got worse, what changed, and what to do."""
 
+from collections.abc import Mapping
+
+from pytest_jetson.records.board import CLOCK_SLACK, BoardState
 from pytest_jetson.records.results import Result
-from pytest_jetson.records.units import format_figure
+from pytest_jetson.records.units import format_figure, format_mhz
 from pytest_jetson.report import formatting
 from pytest_jetson.report.wrapping import wrap
 
@@ -46,4 +49,15 @@ def _ceiling(result: Result) -> str:
         text += (
             f", {'old engine' if result.baseline == 'live' else 'baseline'} {before.old / metrics['ceiling_tok_s']:.0%}"
         )
-    return text
+    return text + _ceiling_at_held_clock(result.measurement.board, metrics)
+
+
+def _ceiling_at_held_clock(board: BoardState, metrics: Mapping[str, float]) -> str:
+    cap_hz, held_hz = board.caps_hz.get("EMC"), metrics.get("held_emc_mhz", 0) * 1e6
+    if not cap_hz or not 0 < held_hz < cap_hz * (1 - CLOCK_SLACK):
+        return ""
+    share = held_hz / cap_hz
+    return (
+        f"\nthe memory clock held only {format_mhz(held_hz)}, where the ceiling is "
+        f"{format_figure(metrics['ceiling_tok_s'] * share)} tok/s; reached {metrics['ceiling_fraction'] / share:.0%}"
+    )

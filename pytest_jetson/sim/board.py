@@ -19,6 +19,7 @@ CPU_FLOOR_MHZ, GPU_FLOOR_MHZ, EMC_FLOOR_MHZ = 729.6, 306, 204
 # An idle Orin Nano has this much less available than it has in all.
 IDLE_USE_MIB = 1520
 _BPMP, _BWMGR = "/sys/kernel/debug/bpmp/debug", "/sys/class/devfreq/bwmgr"
+_ORIN_IDLE_EMC_MHZ = 2133
 _SUPPLY_MV = 5000
 
 
@@ -121,6 +122,7 @@ class Sim:
         steps = {GPU_FLOOR_MHZ, tops[1], *(m.gpu for m in self.board.modes if 0 < m.gpu < tops[1])}
         self.write(f"{self.gpu}/available_frequencies", " ".join(str(round(mhz * 1e6)) for mhz in sorted(steps)))
         self.write(self.emc_cap, 0 if self.release == 35 and mode.emc == UNCAPPED else round(emc * 1e6))
+        self.set_emc(emc if self.board.family != "orin" else min(emc, _ORIN_IDLE_EMC_MHZ))
         if self.board.family != "thor":  # Thor's mask has no node, and a Xavier's reads differently from its conf.
             self.write(self.mask_node, mode.mask * 4 if self.board.family == "xavier" else mode.mask)
         self.configure(mask_in_force=mode.mask)
@@ -139,6 +141,7 @@ class Sim:
             self.write(floor.replace("min_freq", "cur_freq"), self.read(cap))
         for node, (_, locked) in self.lasting_nodes().items():
             self.write(node, locked)
+        self.write(self.emc_now, int(self.read(self.emc_cap)) or round(self.board.tops[2] * 1e6))
 
     def lose_boot_race(self) -> None:
         """The label stays, and nothing of the mode is applied."""

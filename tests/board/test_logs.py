@@ -121,6 +121,49 @@ def test_thors_gpu_power_stands_in_for_its_load(inspect, before, after, codes):
     assert inspect(log, "--json").codes == codes
 
 
+@pytest.mark.parametrize(
+    ("stretches", "held_mhz", "throttled"),
+    [
+        ([("54%@2133", 12)], 2133, False),
+        ([("86%@665", 12)], 665, True),
+        ([("@665", 12)], 665, True),
+        ([("9%@665", 12)], 665, False),  # The GPU's work needs no more.
+        ([("41%@3199", 30), ("86%@665", 8)], 3199, True),
+        ([("86%@665", 4), ("41%@3199", 12)], 3199, False),  # The governor takes a moment.
+    ],
+)
+def test_a_memory_clock_that_stays_far_too_low(inspect, stretches, held_mhz, throttled):
+    log = []
+    for emc, count in stretches:
+        log += lines(count=count, first=len(log), emc=emc)
+    said = inspect(log, "--json")
+    assert (said.json["held_emc_mhz"], said.status, said.codes) == (
+        held_mhz,
+        throttled,
+        {"throttled"} if throttled else set(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("rails", "aux", "cpu", "gpu", "code"),
+    [
+        ("VDD_IN 9000/9000", 89.5, 90, 91, "near-trip"),
+        ("VDD_IN 9000/9000", 90, 85, 85, "throttled"),
+        ("SYS5V 3000/3000", 88.5, 89.5, 92, "near-trip"),
+        ("SYS5V 3000/3000", 85, 90, 85, "throttled"),
+    ],
+)
+def test_each_of_a_xaviers_zones_has_its_own_trip_point(inspect, rails, aux, cpu, gpu, code):
+    assert inspect(lines(XAVIER, rails=rails, aux=aux, cpu=cpu, gpu=gpu), "--json").codes == {code}
+
+
+def test_swap_that_grows_with_memory_to_spare_is_only_noted(inspect):
+    log = lines() + [line.replace("SWAP 9/", "SWAP 309/") for line in lines(first=12)]
+    said = inspect(log)
+    assert said.status == 0 and "note: swap grew by 300 MiB, with memory to spare" in said.out
+    assert inspect([line.replace("RAM 3000", "RAM 6900") for line in log], "--json").codes == {"swapping"}
+
+
 def test_an_unknown_module_is_not_passed_at_a_heat_that_throttles_some(inspect):
     log = lines(START + " GPU@{temp}C", temp=94)
     assert inspect(log, "--json").codes == {"near-trip", "unmonitored"}

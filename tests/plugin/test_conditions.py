@@ -14,7 +14,7 @@ from tests.support.lab import LOAD, MEASURE, is_alive
         ("sim.set_cooling('cpufreq', 3)", "throttled", "sim.set_cooling('pwm-fan', 3)"),
         ("sim.write(sim.gpu + '/max_freq', 612000000)", "throttled", "sim.set_gpu(0.05, mhz=306)"),
         ("sim.set_memory(500)", "headroom-low", "sim.set_memory(530)"),
-        ("sim.set_memory(6100, swap_used_mib=300)", "swapping", "sim.set_memory(6100, swap_used_mib=20)"),
+        ("sim.set_memory(900, swap_used_mib=900)", "swapping", "sim.set_memory(900, swap_used_mib=300)"),
         ("sim.set_memory(6100, swapped_in_mib=300)", "swapping", "sim.set_memory(6100, swapped_in_mib=5)"),
     ],
 )
