@@ -13,6 +13,21 @@ from pytest_jetson.records.results import Result, cell_key
 from pytest_jetson.records.units import format_figure
 
 TIE = 0.01  # Closer figures are a tie however steady their rounds were.
+# A request's power is not split by phase.
+_STAND_INS = {
+    "decode_w": "request_w",
+    "decode_tok_j": "request_tok_j",
+    "decode_mj_per_token": "request_mj_per_token",
+}
+
+
+def measured_as(result: Result, metric: str) -> str:
+    """The name under which a result has this figure, or the nearest to it."""
+    return metric if metric in result.metrics else _STAND_INS.get(metric, metric)
+
+
+def _value(result: Result, metric: str) -> float | None:
+    return result.metrics.get(measured_as(result, metric))
 
 
 class Goal(NamedTuple):
@@ -35,7 +50,7 @@ class Bound(NamedTuple):
     value: float
 
     def objection(self, result: Result) -> str | None:
-        if (found := result.metrics.get(self.metric)) is None:
+        if (found := _value(result, self.metric)) is None:
             return f"{self.label} was not measured"
         if found >= self.value if self.is_floor else found <= self.value:
             return None
@@ -93,21 +108,27 @@ def choose(results: Sequence[Result], goal: Goal, bounds: Sequence[Bound], workl
 
 def ranked(results: Sequence[Result], goal: Goal) -> list[Result]:
     """Those with the goal's figure, best first. The other figure orders equals."""
-    measured = [result for result in results if result.metrics.get(goal.metric, 0) > 0]
+    measured = [result for result in results if _log_value(result, goal) is not None]
     figures = (goal.metric, SPEED.metric, ENERGY.metric)
-    return sorted(measured, key=lambda result: [result.metrics.get(name, 0) for name in figures], reverse=True)
+    return sorted(measured, key=lambda result: [_value(result, name) or 0 for name in figures], reverse=True)
 
 
 def is_tie(one: Result, other: Result, goal: Goal) -> bool:
     """Whether the gap is under 1%, or within the noise of the rounds."""
-    gap = abs(math.log(one.metrics[goal.metric] / other.metrics[goal.metric]))
-    rounds = [
-        result.measurement.samples.get(goal.sampled_as) if result.measurement else None for result in (one, other)
-    ]
-    if gap <= TIE or not (rounds[0] and rounds[1]):
+    gap = abs((_log_value(one, goal) or 0) - (_log_value(other, goal) or 0))
+    if gap <= TIE or not ((first := _spread(one, goal)) and (second := _spread(other, goal))):
         return gap <= TIE
-    margin = unpaired_difference(Spread.of(rounds[0]), Spread.of(rounds[1]), confidence=SINGLE_LOOK_CONFIDENCE).margin
-    return gap <= margin < math.inf
+    return gap <= unpaired_difference(first, second, confidence=SINGLE_LOOK_CONFIDENCE).margin < math.inf
+
+
+def _log_value(result: Result, goal: Goal) -> float | None:
+    value = _value(result, goal.metric)
+    return math.log(value) if value and value > 0 else None
+
+
+def _spread(result: Result, goal: Goal) -> Spread | None:
+    rounds = result.measurement and result.measurement.samples.get(measured_as(result, goal.sampled_as))
+    return Spread.of(rounds) if rounds else None
 
 
 class _Work(NamedTuple):
@@ -137,7 +158,7 @@ def _pick_workload(results: Sequence[Result], needed: Sequence[str], name: str |
     if name is not None and not candidates:
         names = ", ".join(work.name for work in sorted(counts)) or "none"
         raise JetsonError(f"no result is of the workload {name!r}. The records have: {names}")
-    answering = {_work(result) for result in results if all(metric in result.metrics for metric in needed)}
+    answering = {_work(result) for result in results if all(_value(result, name) is not None for name in needed)}
     return max(candidates, key=lambda work: (work in answering, counts[work], work), default=None)
 
 
@@ -148,7 +169,8 @@ def _run_key(result: Result) -> object:
 def _failure(result: Result, test_failed: bool, any_real: bool) -> str | None:
     if result.failed:
         codes = ", ".join(dict.fromkeys(finding.code for finding in result.findings if finding.fails))
-        return f"it failed: {codes or result.error.strip().partition(chr(10))[0]}"
+        first_line = result.error.strip().partition("\n")[0]
+        return f"it failed: {codes or first_line}"
     if result.excused:
         return "it failed, as expected"
     if test_failed:
@@ -159,13 +181,13 @@ def _failure(result: Result, test_failed: bool, any_real: bool) -> str | None:
 
 
 def _objections(result: Result, goal: Goal, bounds: Sequence[Bound]) -> Iterator[str]:
-    if result.metrics.get(goal.metric, 0) <= 0:
+    if _log_value(result, goal) is None:
         yield f"{goal.label} was not measured"
     yield from filter(None, (bound.objection(result) for bound in bounds))
 
 
 def _tradeoff(result: Result) -> Tradeoff | None:
-    tok_s, tok_j = result.metrics.get(SPEED.metric), result.metrics.get(ENERGY.metric)
+    tok_s, tok_j = _value(result, SPEED.metric), _value(result, ENERGY.metric)
     return Tradeoff(tok_s, tok_j) if tok_s and tok_j else None
 
 

@@ -12,10 +12,9 @@ from pytest_jetson.analysis.choice import GOALS, Bound, choose
 from pytest_jetson.cli.arguments import add_json
 from pytest_jetson.cli.records import add_records, read_all
 from pytest_jetson.errors import naming
-from pytest_jetson.records.results import RunRecord
 from pytest_jetson.records.units import MIB, parse_bytes, parse_milliseconds, parse_tok_s, parse_watts
 from pytest_jetson.report.choice import choice_json, choice_text
-from pytest_jetson.report.merge import merge
+from pytest_jetson.report.merge import Merger
 
 
 class _Limit(NamedTuple):
@@ -57,8 +56,8 @@ def _bounds(arguments: Namespace) -> Iterator[Bound]:
 
 def run(arguments: Namespace) -> int:
     bounds = list(_bounds(arguments))
-    runs: list[RunRecord] = []
-    read_all(arguments.records, runs.append)
-    choice = choose(merge(runs).results, GOALS[arguments.best], bounds, arguments.workload)
+    merger = Merger()
+    read_all(arguments.records, merger.add)
+    choice = choose(merger.merged().results, GOALS[arguments.best], bounds, arguments.workload)
     print(json.dumps(choice_json(choice), indent=2) if arguments.json else choice_text(choice))
     return int(choice.best is None)

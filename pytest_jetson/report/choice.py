@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pytest_jetson.analysis.choice import GOALS, Choice, Goal, Rejected, is_tie, ranked, workload_name
+from pytest_jetson.analysis.choice import GOALS, Choice, Goal, Rejected, is_tie, measured_as, ranked, workload_name
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import counted
 from pytest_jetson.report import formatting
@@ -52,6 +52,8 @@ def _lines(choice: Choice) -> Iterator[str]:
         yield from wrap(f"not compared, being other workloads: {', '.join(others)}. Choose one with --workload=NAME")
     if any(finding.code == "no-baseline" and finding.fails for result in compared for finding in result.findings):
         yield from ("", "A test with no baseline has failed. Run a first sweep with --jetson-save.")
+    if any(measured_as(result, "decode_w") == "request_w" and "request_w" in result.metrics for result in compared):
+        yield from ("", "Watts and energy are those of whole requests, prefill included.")
     if any(result.simulated for result in compared):
         yield from ("", formatting.SIMULATED)
     if best:
@@ -73,7 +75,7 @@ def _labels(results: Sequence[Result]) -> dict[int, str]:
     """The model and mode of each, and its board and test only where they are needed to tell it from another."""
     several_boards = len({result.board_title for result in results}) > 1
     short = {
-        id(result): f"{_model(result)} at {formatting.mode_title(result)}"
+        id(result): f"{formatting.subject(result)} at {formatting.mode_title(result)}"
         + (f" on {result.board_title}" if several_boards else "")
         for result in results
     }
@@ -85,13 +87,9 @@ def _labels(results: Sequence[Result]) -> dict[int, str]:
     }
 
 
-def _model(result: Result) -> str:
-    return result.measurement.model.name if result.measurement and result.measurement.model else result.test
-
-
 def _figures(result: Result) -> str:
-    shown = (form.format(formatting.figure(result, name)) for name, form in _FIGURES.items() if name in result.metrics)
-    return ", ".join(shown)
+    texts = ((form, formatting.figure(result, measured_as(result, name))) for name, form in _FIGURES.items())
+    return ", ".join(form.format(text) for form, text in texts if text)
 
 
 def _why(rejected: Rejected, labels: dict[int, str]) -> str:
@@ -102,7 +100,7 @@ def _why(rejected: Rejected, labels: dict[int, str]) -> str:
 def _by_model(choice: Choice) -> dict[str, list[Result]]:
     models: dict[str, list[Result]] = {}
     for result in choice.eligible:
-        models.setdefault(_model(result), []).append(result)
+        models.setdefault(formatting.subject(result), []).append(result)
     return models
 
 

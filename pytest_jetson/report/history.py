@@ -38,9 +38,9 @@ def history_text(history: History) -> str:
 
 
 def _series_lines(series: Series, trends: Sequence[Trend]) -> Iterator[str]:
-    span = f"{counted(len(series.counted), 'run')}, {_day(series.points[0].at)} to {_day(series.points[-1].at)}"
+    days = dict.fromkeys((_day(series.points[0].at), _day(series.points[-1].at)))
     yield from wrap(_title(series.latest))
-    yield from _row("counted", span)
+    yield from _row("counted", f"{counted(len(series.counted), 'run')}, {' to '.join(days)}")
     steady = []
     for trend in trends:
         if (details := list(_details(trend))) or trend.worse:
@@ -82,8 +82,7 @@ def _details(trend: Trend) -> Iterator[str]:
 
 
 def _causes(movement: Movement) -> str:
-    changes = ", ".join(f"{change.what} {change.old} -> {change.new}" for change in movement.changed)
-    return changes or "nothing that is recorded changed"
+    return ", ".join(map(formatting.changed, movement.changed)) or "nothing that is recorded changed"
 
 
 def _rename_text(rename: Rename, history: History) -> str:
@@ -177,7 +176,7 @@ def _left_out(series: Series) -> dict[str, int]:
 
 def _title(result: Result) -> str:
     live = ", live A/B" if result.baseline == "live" else ""
-    return f"{formatting.title(result)}, {result.board_title}, {formatting.mode_title(result)}{live}"
+    return f"{formatting.place(result)}{live}"
 
 
 def _row(label: str, text: str) -> list[str]:

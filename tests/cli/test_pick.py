@@ -5,6 +5,7 @@ import pytest
 
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.workloads.phases import Phases
+from pytest_jetson.workloads.requests import Requests
 from tests.support.made_up import BOARD, measurement, record, result
 from tests.support.nights import write_nights
 
@@ -110,6 +111,17 @@ def test_without_power_rails_there_is_a_fastest_but_no_most_efficient(cli, tmp_p
     assert cli("pick", path, "--json").json["best"]["mode"] == "25W"
     said = cli("pick", path, "--best=energy")
     assert said.status == 1 and "decode energy was not measured" in said.out
+
+
+def test_requests_are_picked_by_their_own_power(cli, tmp_path):
+    def served(mode, ttft_ms, watts):
+        samples = {"ttft_p50_ms": (ttft_ms,), "decode_tok_s": (watts * 2,), "request_tok_s": (watts,)}
+        return result(mode=mode, workload=Requests(512, 128, 20), samples=samples, figures={"request_w": watts})
+
+    cells = served("7W", 2000, 6), served("15W", 900, 11), served("25W", 600, 18)
+    argv = "pick", record(tmp_path / "run.json", *cells, cell("MAXN_SUPER", 30, 9)), "--max-ttft=1s", "--max-watts=12"
+    assert cli(*argv, "--json").json["best"]["mode"] == "15W"
+    assert all(text in cli(*argv).out for text in ("22.0 tok/s, 11.0 W", "whole requests"))
 
 
 @pytest.mark.parametrize(
