@@ -63,8 +63,8 @@ def readable_json(data: object) -> str:
 def read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
-            # A pipe has no size, so the read is bounded too.
-            if path.stat().st_size <= most_bytes and len(data := file.read(most_bytes + 1)) <= most_bytes:
+            size = path.stat().st_size  # A pipe has none, so there the read is bounded.
+            if size <= most_bytes and len(data := file.read(-1 if size else most_bytes + 1)) <= most_bytes:
                 return data
     except OSError as error:
         raise JetsonError(error.strerror or str(error)) from None

@@ -3,7 +3,8 @@
 import json
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,20 @@ def parse_run(data: bytes) -> RunRecord:
     try:
         fields = parse_json(data)
     except JetsonError:
-        # A power cut can tear the last result of a record that was growing. All before it are whole lines.
-        if UNFINISHED.encode() not in data[: max(data.find(_RESULTS), 0)] or b"\n" not in data:
+        # A power cut can tear the last write to a record that was growing. Each result before it starts a line.
+        head, _, rest = data.partition(_RESULTS)
+        if UNFINISHED.encode() not in head:
             raise
-        fields = parse_json(data[: data.rindex(b"\n")].removesuffix(b",") + _END)
+        fields = {**parse_json(head + b"}"), "results": list(_whole_results(rest.decode(errors="replace")))}
     return from_plain(fields, wire.RunRecord, RunRecord)
+
+
+def _whole_results(text: str) -> Iterator[Any]:
+    with suppress(ValueError, TypeError, RecursionError):
+        for line in text.split("\n")[1:]:
+            if "findings" not in (result := json.JSONDecoder().raw_decode(line)[0]):
+                return
+            yield result
 
 
 def _encoded(record: object, wire_type: Any) -> bytes:

@@ -53,7 +53,7 @@ def _reference(new: Result, old: Result | None) -> Reference:
     if old is None:
         return absent("no-baseline", "OLD has no such measurement") if after.gated else Absent()
     before, doubts = observation_of(old).measurement, tuple(_doubts(old))
-    if not after.gated and not before.gated:
+    if not any(side.workload and side.workload.gated for side in (before, after)):
         return Absent()
     if old.baseline == "live":
         return absent("no-baseline", "OLD is a live A/B, which is timed in turns and so is no standard")

@@ -15,6 +15,7 @@ from tests.support.lab import LOAD, MEASURE
         (["--jetson-sim=orin"], "The boards are orin-nano-super, "),
         (["--jetson-decode-tolerance=5"], "--jetson-decode-tolerance: expected a percentage"),
         (["-o", "jetson_min_headroom=512"], "the ini key jetson_min_headroom: expected a size with its unit"),
+        (["-o", "jetson_decode_tolerence=1%"], "The nearest is jetson_decode_tolerance"),
         (["--jetson-rounds=5..3"], "--jetson-rounds: expected a count"),
         (["--jetson-waive=slow"], "no finding is called slow"),
         (["--jetson-engine=vllm"], "an engine is python[:INTERPRETER]"),

@@ -33,3 +33,12 @@ def test_the_verdict_does_not_depend_on_pytest_benchmark(lab, monkeypatch):
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_jetson.plugin")
     lab.steer(decode=50)
     lab.gate().red("decode-slower")
+
+
+def test_our_rows_can_be_grouped_by_a_parameter_whether_their_test_has_it_or_not(lab):
+    lab.suite(f"""
+        @pytest.mark.parametrize("size", ["small"])
+        def test_with(load_gguf, size): {MEASURE}
+        def test_without(load_gguf): {MEASURE}
+    """)
+    lab.gate("--jetson-save", "--benchmark-group-by=param:size").green().says("'size=small': 2 tests", "'size=None'")

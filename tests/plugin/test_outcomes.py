@@ -181,3 +181,8 @@ def test_a_testcase_that_skips_hides_no_finding(lab):
             def test_it(self): self.{MEASURE}; self.skipTest("later")
     """)
     lab.gate().red("no-baseline")
+
+
+def test_a_control_character_in_one_of_several_names_leaves_junit_readable(lab):
+    lab.test("for name in 'a\\x1b', 'b':", "  with jetson_monitor(name): pass", fixtures="jetson_monitor")
+    assert "jetson.a#x1B.headroom_mib" in {p.get("name") for p in lab.run().green().junit.iter("property")}

@@ -45,6 +45,7 @@ _PLAN = {
     "nan": False,
     "steady_energy": True,
     "reword": {},
+    "features": "",
     "at_load": "",
     "at_prefill": "",
     "at_decode": "",

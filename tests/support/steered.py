@@ -6,16 +6,26 @@ Usage: steered.py PLAN.json WORKER.py. With this clock, no test depends on how f
 import importlib.util
 import json
 import os
+import re
 import sys
 import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import llama_cpp
-
 from pytest_jetson.sim.board import Sim
 
+
+def low_level_bindings():
+    """Without the package's own __init__, whose numpy and jinja2 would be most of the suite's time."""
+    package = sys.modules["llama_cpp"] = importlib.util.module_from_spec(importlib.util.find_spec("llama_cpp"))
+    api = importlib.import_module("llama_cpp.llama_cpp")
+    vars(package).update({name: value for name, value in vars(api).items() if not name.startswith("_")})
+    package.__version__ = re.search(r'__version__ = "(.*)"', Path(package.__file__).read_text())[1]
+    return package
+
+
+llama_cpp = low_level_bindings()
 plan_file = Path(sys.argv[1])
 plan = json.loads(plan_file.read_text())
 spec = importlib.util.spec_from_file_location("worker", sys.argv[2])
@@ -56,7 +66,8 @@ def batch_cost_s(_, batch):
 
 class Steered(worker.Worker):
     def identify(self):
-        return super().identify() | {"commit": plan["commit"], "has_dry_run": False}
+        real = super().identify()
+        return real | {"commit": plan["commit"], "features": plan["features"] or real["features"], "has_dry_run": False}
 
     def load(self, **arguments):
         events = plan_file.parent / "events"
