@@ -1,4 +1,4 @@
-"""Turns `python[:INTERPRETER]`, `llama-bench[:PATH]` or `llama-server[:PATH]` into an engine."""
+"""Turns `python[:INTERPRETER]`, `llama-bench[:PATH]`, `llama-server[:PATH]` or `ollama[:PATH]` into an engine."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_jetson.engines.llama_cpp.bindings import Bindings
 from pytest_jetson.engines.llama_cpp.llama_bench import LlamaBench
 from pytest_jetson.engines.llama_cpp.llama_server import LlamaServer
+from pytest_jetson.engines.ollama.engine import Ollama
 from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.paths import typed_path
@@ -17,6 +18,7 @@ _ENGINES: dict[str, Callable[[str], Engine]] = {
     "python": Bindings,
     "llama-bench": LlamaBench,
     "llama-server": LlamaServer,
+    "ollama": Ollama,
 }
 
 
@@ -24,7 +26,10 @@ def choose_engine(spec: str, base: Path) -> Engine:
     """A relative path starts at `base`. A bare name is looked up on PATH."""
     kind, colon, program = str(spec).partition(":")
     if kind not in _ENGINES or (colon and not program):
-        raise JetsonError(f"an engine is python[:INTERPRETER], llama-bench[:PATH] or llama-server[:PATH], got {spec!r}")
+        forms = "python[:INTERPRETER], llama-bench[:PATH], llama-server[:PATH] or ollama[:PATH]"
+        raise JetsonError(f"an engine is {forms}, got {spec!r}")
+    if program.startswith("//") and kind == "ollama":
+        raise JetsonError(f"{spec} names a model, so give it to load_gguf. The engine is `ollama`")
     program = program or (sys.executable if kind == "python" else kind)
     if os.sep in program:
         # Links stay unresolved: a virtual environment's python is one.

@@ -39,6 +39,7 @@ class ModelSpec:
     projector: Path | None = None
     folder: Path | None = None  # where a relative path in engine_args starts
     given: frozenset[str] = frozenset()  # the settings that the user gave, as against our defaults
+    ollama_manifest: Path | None = None  # of an ollama:// model
 
 
 class Session(Protocol):

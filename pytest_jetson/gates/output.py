@@ -37,6 +37,8 @@ def finite_logits(evidence: Evidence) -> Iterator[Finding]:
 @comparing_gate("wrong-output", _PREDICTIONS)
 def predictions(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
     new = evidence.new
+    if _of_different_inputs(old, new):
+        return
     change = _routed_change if new.model and new.model.has_experts else _dense_change
     for where, before, after in (
         ("on fixed tokens", old.fingerprint, new.fingerprint),
@@ -47,6 +49,10 @@ def predictions(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
             message = f"predictions {where} {how}; the likeliest token is the same at {kept} of {len(after)} positions"
             yield Finding("wrong-output", message, _REMEDY)
             return
+
+
+def _of_different_inputs(old: Measurement, new: Measurement) -> bool:
+    return len({side.fingerprint[0].is_of_text for side in (old, new) if side.fingerprint}) > 1
 
 
 def _dense_change(old: Sequence[Prediction], new: Sequence[Prediction]) -> str | None:
@@ -69,6 +75,9 @@ def output_remarks(evidence: Evidence) -> Iterator[str]:
     """How far the output was checked, where that is less than in full."""
     new, old = evidence.new, evidence.reference.measurement
     if not new.model or not new.finite:
+        return
+    if old and _of_different_inputs(old, new):
+        yield "output not compared: one engine is checked on text, and the other on token ids"
         return
     if not new.fingerprint:
         yield f"output not checked: {new.engine} does not show this model's predictions"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pytest_jetson.gates.gate import ALWAYS, RECORD_AGAIN, Evidence, Gate, Need, comparing_gate, gate
 from pytest_jetson.gates.reference import Reference, Superseded, detectable_change
 from pytest_jetson.gates.statistics import SINGLE_LOOK_CONFIDENCE, Spread, final_verdict, unpaired_difference
+from pytest_jetson.records.evidence import UNCOUNTED_CACHE
 from pytest_jetson.records.findings import Finding, unmonitored
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.metrics import Metric
@@ -74,6 +75,13 @@ def _figures(metric: Metric, comparison: Comparison, title: str) -> str:
         f"{metric.amount(comparison.new)} against {title} {format_figure(comparison.old)} "
         f"({comparison.change:+.1%}, {interval}; tolerance {format_percent(comparison.tolerance)})"
     )
+
+
+@gate("request-failed", ALWAYS)
+def cache_hits_were_counted(evidence: Evidence) -> Iterator[Finding]:
+    if UNCOUNTED_CACHE in evidence.new.environment:
+        lacking = "the engine's log does not say how much of each prompt came from its cache"
+        yield unmonitored("request-failed", lacking, "this build may word its log in a new way: upgrade pytest-jetson")
 
 
 @gate("noisy-baseline", ALWAYS)

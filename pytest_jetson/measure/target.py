@@ -83,6 +83,7 @@ def model_spec(model: ModelFile, settings: Settings, folder: Path, given: Iterab
         projector=model.projector.files[0] if model.projector else None,
         folder=folder,
         given=frozenset(given),
+        ollama_manifest=model.ollama_manifest,
     )
 
 

@@ -16,7 +16,7 @@ _OPTIONS = (
     ("update", "", "replace the selected tests' baselines"),
     ("baselines", "DIR", "where baselines are kept (baselines/ under the rootdir)"),
     ("board-label", "NAME", "this board's name in baselines and records, for units of one module that differ"),
-    ("engine", "ENGINE", "python[:INTERPRETER], llama-bench[:PATH] or llama-server[:PATH] (python)"),
+    ("engine", "ENGINE", "python[:INTERPRETER], llama-bench[:PATH], llama-server[:PATH] or ollama[:PATH] (python)"),
     ("against", "ENGINE", "an old engine to compare with, live, in place of a baseline"),
     ("json", "FILE", "write the run record, after every test"),
     ("resume", "", "keep what the --jetson-json record has finished, and run only the rest"),

@@ -1,6 +1,9 @@
 """What an engine reports, and what a load was predicted to take."""
 
+import zlib
 from dataclasses import dataclass
+
+UNCOUNTED_CACHE = "cache hits not logged"  # a key of a measurement's environment, from an engine that can hide them
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class Prediction:
 
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
+
+    @staticmethod
+    def id_of_text(text: str) -> int:
+        """For an engine that names tokens by their text. It is negative, so that it is never taken for a real id."""
+        return -1 - zlib.crc32(text.encode(errors="replace"))
+
+    @property
+    def is_of_text(self) -> bool:
+        return self.tokens[0] < 0
 
 
 @dataclass(frozen=True)

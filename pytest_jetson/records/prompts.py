@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # Each is one token to a trained tokenizer, and all are equally long to one that reads bytes.
+# Fingerprints in Ollama's baselines depend on them and on their order.
 WORDS = (  # noqa: SIM905
     "the and for are but not you all any can had her was one our out day get has him his how man new now old see two "
     "way who boy did its let put say she too use air big car cut dog end eye far few got hot law low map red run sea "

@@ -46,7 +46,7 @@ def day(result: Result) -> str:
 
 
 def watts(result: Result) -> str:
-    return next(filter(None, (figure(result, f"{phase}_w") for phase in ("decode", "request", "prefill"))), "")
+    return next(filter(None, (figure(result, f"{phase}_w") for phase in ("decode", "request", "prefill", "call"))), "")
 
 
 def other_figures(result: Result) -> str:
@@ -111,7 +111,8 @@ def bandwidth(board: BoardState) -> str:
 
 
 def build(environment: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} {environment[name]}" for name in ("L4T", "llama.cpp", "bindings") if name in environment)
+    names = "L4T", "Ollama", "llama.cpp", "bindings"
+    return ", ".join(f"{name} {environment[name]}" for name in names if name in environment)
 
 
 def builds(results: Sequence[Result]) -> list[str]:

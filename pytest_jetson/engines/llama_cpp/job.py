@@ -31,6 +31,7 @@ class Job:
     projector: Path | None = None
     folder: Path | None = None
     given: frozenset[str] = frozenset()
+    ollama_manifest: Path | None = None
 
     @classmethod
     def of(cls, spec: ModelSpec, workload: Workload) -> "Job":

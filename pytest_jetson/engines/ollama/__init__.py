@@ -1,0 +1,1 @@
+"""The `ollama` engine: an Ollama of our own, driven by its native API."""

@@ -1,0 +1,67 @@
+"""Prompts as Ollama takes them. It has neither token ids nor `ignore_eos`, so chosen words stand in for both."""
+
+import base64
+import json
+import random
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count, cycle, islice
+from typing import Any
+
+from pytest_jetson.records.prompts import WORDS, Message, Prompt
+
+# A trained model continues a repeating phrase without end. One repeated word would trip Ollama's loop detector.
+_PHRASE = ("red", "green", "blue")
+_PHRASE_WORDS = 30
+OPENING_WORDS = 3
+FEWEST_WORDS = 16  # With fewer, the phrase is too short for a model to keep to it.
+
+
+def openings() -> Iterator[list[str]]:
+    """Each starts with another word than the one before it, so that Ollama's prompt cache has nothing to offer."""
+    for number in count():
+        yield [WORDS[number // len(WORDS) ** place % len(WORDS)] for place in range(OPENING_WORDS)]
+
+
+def prompt_text(opening: list[str], n_words: int) -> str:
+    """The opening, words in a fixed random order, and the phrase."""
+    n_rest = max(n_words - len(opening), 0)
+    n_phrase = min(n_rest, _PHRASE_WORDS)
+    draw = random.Random(0).random
+    filler = [WORDS[int(draw() * len(WORDS))] for _ in range(n_rest - n_phrase)]
+    return _text([*opening[:n_words], *filler, *islice(cycle(_PHRASE), n_phrase)])
+
+
+def words_for(tokens: Iterable[int]) -> str:
+    """A word for each id. Stored fingerprints depend on which."""
+    return _text(WORDS[token % len(WORDS)] for token in tokens)
+
+
+def _text(words: Iterable[str]) -> str:
+    return "".join(f" {word}" for word in words)
+
+
+def native_messages(prompt: Prompt) -> list[Message]:
+    return [_native(message) for message in prompt.messages]
+
+
+def _native(message: Message) -> Message:
+    native = dict(message)
+    if isinstance(parts := message.get("content"), list):
+        native["content"] = "\n".join(part["text"] for part in parts if part["type"] == "text")
+        native["images"] = [_unseen(part["image_url"]["url"]) for part in parts if part["type"] == "image_url"]
+    if calls := message.get("tool_calls"):
+        native["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
+    return native
+
+
+def _unseen(data_url: str) -> str:
+    """Ollama keeps encoded images under the hash of their file. A decoder ignores bytes after the image's end."""
+    return base64.b64encode(base64.b64decode(data_url.partition(",")[2]) + secrets.token_bytes(8)).decode()
+
+
+def _with_parsed_arguments(call: Any) -> Any:
+    with suppress(ValueError, LookupError, TypeError):  # Ollama will say what is wrong with it.
+        return call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
+    return call
