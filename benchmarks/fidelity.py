@@ -2,43 +2,54 @@
 
 A shared machine's speed wanders by 10% from one second to the next. So both programs run at once, and are
 stopped and continued in equal slices of 40 ms. Each times itself as it always does, the other's slices included,
-and the wandering cancels in the ratio. Every pair is two fresh processes, and they take turns to start first.
+and the wandering cancels in the ratio. Ours is the first run after our own warm-up, as in a round. Every pair is two
+fresh processes, and a sample is two pairs that start in opposite orders.
 """
 
+import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from harness import finish, interval, target
 from reference import llama_bench
 
 from pytest_jetson.engines.choose import choose_engine, default_threads
-from pytest_jetson.engines.protocol import Job, Supervision
+from pytest_jetson.engines.protocol import ModelSpec, Supervision, Target
 from pytest_jetson.models.sources import open_model
-from pytest_jetson.records.settings import Settings, Workload
+from pytest_jetson.records.settings import Settings
+from pytest_jetson.workloads.phases import Phases
 
-PAIRS, REPETITIONS, SLICE_S = 20, 5, 0.04
+SLICE_S = 0.04
+
+
+@dataclass(frozen=True)
+class Repeated(Phases):
+    repetitions: int = 1
 
 
 @contextmanager
-def slicing(pids: list[int]) -> Iterator[None]:
+def slicing(ours: int, theirs: int) -> Iterator[None]:
+    """Both clocks start together. A first slice of half the length favours neither."""
     done = threading.Event()
 
     def alternate() -> None:
-        while not done.is_set():
-            for stopped, running in (pids, pids[::-1]):
-                for pid, number in (stopped, signal.SIGSTOP), (running, signal.SIGCONT):
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, number)
-                time.sleep(SLICE_S)
+        for turn, (running, stopped) in enumerate(cycle([(ours, theirs), (theirs, ours)])):
+            for pid, number in (stopped, signal.SIGSTOP), (running, signal.SIGCONT):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            time.sleep(SLICE_S if turn else SLICE_S / 2)
+            if done.is_set():
+                return
 
     thread = threading.Thread(target=alternate)
     thread.start()
@@ -49,32 +60,39 @@ def slicing(pids: list[int]) -> Iterator[None]:
         thread.join()
 
 
-def ratio(job: Job, phase: str, ours_first: bool) -> float:
-    specs = ["python", f"llama-bench:{llama_bench()}"]
+def ratio(targets: list[Target], phase: str, workload: Repeated, ours_first: bool) -> float:
     with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
-        sessions: dict[str, Any] = {}
-        for spec in specs if ours_first else specs[::-1]:
-            sessions[spec] = stack.enter_context(closing(choose_engine(spec, Path()).start(job, Supervision(300))))
-            os.kill(sessions[spec]._child._process.pid, signal.SIGSTOP)
-        ours, theirs = (sessions[spec] for spec in specs)
-        with slicing([session._child._process.pid for session in (ours, theirs)]):
-            reference = pool.submit(lambda: [getattr(theirs, phase)() for _ in range(REPETITIONS)])
-            ours.warm_up(job.workload.n_prompt)
-            timings = [getattr(ours, phase)() for _ in range(REPETITIONS)]
-            # llama-bench may have begun its first repetition before the slices did.
-            found = fmean(t.seconds for t in reference.result()[1:]) / fmean(t.seconds for t in timings[1:])
+        sessions: dict[Target, Any] = {}
+        for one in targets if ours_first else targets[::-1]:
+            sessions[one] = stack.enter_context(closing(one.start(workload, Supervision(300))))
+            if not one.on_demand:
+                os.kill(sessions[one]._child.pid, signal.SIGSTOP)
+        ours, theirs = (sessions[one] for one in targets)
+        ours.warm_up()
+        os.kill(theirs._child.pid, signal.SIGCONT)
+        while len(theirs._marks) < workload.repetitions:  # It announces each repetition as it begins.
+            theirs._read()
+        with slicing(ours._child.pid, theirs._child.pid):
+            reference = pool.submit(lambda: [getattr(theirs, phase)() for _ in range(workload.repetitions)])
+            seconds = getattr(ours, phase)().seconds
+            found: float = reference.result()[-1].seconds / seconds
     print(f"{found:.3f}", end=" ", flush=True)
     return found
 
 
 if __name__ == "__main__":
-    model = open_model("synthetic:100m", Path())
-    for phase, workload in ("prefill", Workload("measure", 512, 0)), ("decode", Workload("measure", 0, 128)):
+    model, samples = open_model("synthetic:100m", Path()), int(sys.argv[1]) if sys.argv[1:] else 20
+    # llama-bench's warm-up for decode is one token, so its first repetition may begin before it can be stopped.
+    for phase, workload in ("prefill", Repeated(512, 0)), ("decode", Repeated(0, 128, repetitions=2)):
         settings = Settings(workload.context_needed, 0)  # llama-bench sizes its context like this.
-        job = Job(
-            model.path, model.layout.n_vocab, settings, default_threads(), replace(workload, repetitions=REPETITIONS)
+        spec = ModelSpec(model.path, model.layout.n_vocab, settings, default_threads())
+        both = [choose_engine(name, Path()).prepare(spec) for name in ("python", f"llama-bench:{llama_bench()}")]
+        change, low, high = interval(
+            [
+                math.sqrt(ratio(both, phase, workload, True) * ratio(both, phase, workload, False))
+                for _ in range(samples)
+            ]
         )
-        change, low, high = interval([ratio(job, phase, pair % 2 == 0) for pair in range(PAIRS)])
         print()
         target(
             f"{phase} against llama-bench: {change:+.1%}, 95% interval {low:+.1%} to {high:+.1%} (within 2%)",

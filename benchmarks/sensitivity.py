@@ -1,6 +1,5 @@
-"""Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`. It takes 20 minutes."""
+"""Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`. It takes 40 minutes."""
 
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +9,10 @@ from harness import OURS, PYTEST, finish, target, timed
 
 from pytest_jetson.engines.choose import default_threads
 from pytest_jetson.models.sources import open_model
+from pytest_jetson.records.results import Result
+from pytest_jetson.store.runs import read_run
 
+PEER_TRIALS = 10
 HERE = Path(__file__).parent.resolve()
 THEIRS = """
 import sys
@@ -25,6 +27,14 @@ def test_decode(benchmark):
     worker.decode(0, 4, 0)
     benchmark.pedantic(worker.decode, (0, 128, 0), rounds=5)
 """
+
+
+def ratios(result: Result) -> str:
+    """New over old, pair by pair."""
+    assert result.measurement and result.against, result.findings
+    sides = result.against.samples, result.measurement.samples
+    pairs = {c.metric: zip(*(side[c.metric] for side in sides), strict=True) for c in result.comparisons}
+    return "; ".join(f"{metric} {' '.join(f'{new / old:.3f}' for old, new in pairs[metric])}" for metric in pairs)
 
 
 def main(folder: Path, trials: int) -> None:
@@ -47,28 +57,26 @@ def main(folder: Path, trials: int) -> None:
     theirs(False, "--benchmark-autosave")
     for trial in range(trials):
         # Each of its runs is compared with the one just before, which is its best case.
-        their_red += theirs(False, *compare, "--benchmark-autosave")
-        their_caught += theirs(True, *compare)
-        same, slowed = (
-            timed(*PYTEST, *OURS, "test_ours.py", "--jetson-against=python", f"--jetson-engine={engine}", cwd=folder)
-            for engine in ("python", "python:./slowed")
-        )
-        red += same.status != 0
-        caught += slowed.status == 1 and "decode-slower" in slowed.out
-        losses += map(float, re.findall(r"^decode-slower: .*?\(-([\d.]+)%", slowed.out, re.M)[:1])
-        seconds += [same.seconds, slowed.seconds]
-        for ran in (same, slowed):
-            row = next(line for line in ran.out.splitlines() if line.endswith("test_it pp512-tg128"))
-            print(f"trial {trial + 1}, {ran.seconds:.0f} s: {row.partition('test_ours')[0]}", flush=True)
-            print(*re.findall(r"^inconclusive: .*\n", ran.out, re.M), sep="", end="")
-    target(
-        f"identical engines: {red} of {trials} red; pytest-benchmark {their_red} (1 in 20 at most)", red <= trials / 20
-    )
-    target(
-        f"10% slower: {caught} of {trials} caught; pytest-benchmark {their_caught} (19 in 20)", caught >= trials * 0.95
-    )
+        if trial < PEER_TRIALS:
+            their_red += theirs(False, *compare, "--benchmark-autosave")
+            their_caught += theirs(True, *compare)
+        for engine in ("python", "python:./slowed"):
+            options = "--jetson-against=python", f"--jetson-engine={engine}", "--jetson-json=run.json"
+            ran = timed(*PYTEST, *OURS, "test_ours.py", *options, cwd=folder)
+            (result,) = read_run(folder / "run.json").results
+            codes = {finding.code for finding in result.findings if finding.fails}
+            seconds.append(ran.seconds)
+            if engine == "python":
+                red += ran.status != 0
+            elif ran.status == 1 and "decode-slower" in codes and (decode := result.comparison("decode_tok_s")):
+                caught += 1
+                losses.append(-decode.change)
+            print(f"trial {trial + 1}, {engine}, {ran.seconds:.0f} s: {ratios(result)} {' '.join(codes)}", flush=True)
+    target(f"identical engines: {red} of {trials} red (1 in 40 at most)", red <= trials / 40)
+    target(f"10% slower: {caught} of {trials} caught (39 in 40)", caught >= trials * 39 / 40)
     if losses:
-        print(f"       those measured a loss of {median(losses):.1f}% ({min(losses)}% to {max(losses)}%)")
+        print(f"       those measured a loss of {median(losses):.1%} ({min(losses):.1%} to {max(losses):.1%})")
+    print(f"       pytest-benchmark in {min(trials, PEER_TRIALS)} trials: {their_red} red, {their_caught} caught")
     late = sum(value > 60 for value in seconds)
     target(
         f"a verdict takes {median(seconds):.0f} s, at most {max(seconds):.0f} s; "
@@ -79,5 +87,5 @@ def main(folder: Path, trials: int) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 20)
+        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 40)
     finish()

@@ -24,5 +24,5 @@ if __name__ == "__main__":
             assert "pp512-tg128" in ran[False].out and ran[True].status == 0
             pairs.append((ran[False].seconds, ran[True].seconds))
     ratio, listed = median(a / b for a, b in pairs), ", ".join(f"{a:.0f} s to {b:.0f} s" for a, b in pairs)
-    target(f"three rounds take {ratio:.2f}x as long as llama-bench -r 5: {listed} (1x at most)", ratio <= 1)
+    target(f"three rounds take {ratio:.2f}x as long as llama-bench -r 5: {listed} (0.8x at most)", ratio <= 0.8)
     finish()
