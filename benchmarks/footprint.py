@@ -1,9 +1,11 @@
 """What the plugin itself costs: reading a header, lying idle, sampling, and pytest's memory."""
 
+import struct
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from statistics import median
 
@@ -14,8 +16,10 @@ from pytest_jetson.board.board import Board
 from pytest_jetson.board.root import Root
 from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.models import synthetic
+from pytest_jetson.models.cursor import LIMITS
 from pytest_jetson.sim.tree import create_board
 
+PEAK_KIB = r"""re.search(r"VmHWM:\s+(\d+)", open("/proc/self/status").read())[1]"""
 READ = """
 import pathlib, re, sys, time
 {imports}
@@ -41,6 +45,30 @@ def header(folder: Path) -> None:
         f"header of 150,000 tokens: {our_s:.2f} s and {our_kib / 1024:.0f} MiB, {their_s / our_s:.0f}x faster and "
         f"{their_kib / our_kib:.0f}x smaller than gguf's reader (under 0.2 s and 50 MiB)",
         our_s < 0.2 and our_kib < 50 * 1024,
+    )
+
+
+def oversized_header(folder: Path) -> None:
+    """The costliest that we know: nearly all that each limit allows, and then one tensor too damaged to read."""
+    arrays = [struct.pack("<IIQ", 9, 4, 4096) + b"many" * 4096] * (LIMITS["numbers in short arrays"] // 4096)
+    strings = [struct.pack("<IQ", 8, 4000) + b"\xff" * 4000] * (LIMITS["bytes of names and short strings"] // 4400)
+    n_strings, n_tensors, n_keys = LIMITS["strings in arrays"], LIMITS["tensors"], LIMITS["metadata keys"]
+    values = [*arrays, *strings, struct.pack("<IIQ", 9, 8, n_strings)]
+    values[:0] = [struct.pack("<IB", 0, 0)] * (n_keys - len(values))
+    with (path := folder / "oversized.gguf").open("wb") as file:
+        file.write(b"GGUF" + struct.pack("<IQQ", 3, n_tensors, n_keys))
+        file.writelines(struct.pack("<Q", 8) + b"%8d" % index + value for index, value in enumerate(values))
+        file.writelines(repeat(struct.pack("<Q", 36) + bytes(36), n_strings))
+        file.writelines(repeat(struct.pack("<QI4QIQ", 0, 4, *[999] * 4, 0, 0), n_tensors - 1))
+        file.write(struct.pack("<QI", 0, 5))
+    script = f"import atexit, re\natexit.register(lambda: print('peak', {PEAK_KIB}))\n"
+    script += "from pytest_jetson.cli import main\nmain()"
+    ran = timed(sys.executable, "-c", script, "fit", path, "--n-ctx=512")
+    assert "a tensor claims 5 dimensions" in ran.out, ran.out
+    peak_mib = int(ran.out.partition("peak ")[2].split()[0]) / 1024
+    target(
+        f"`fit` refusing a header at every limit: {ran.seconds:.1f} s and {peak_mib:.0f} MiB (under 2 s and 200 MiB)",
+        ran.seconds < 2 and peak_mib < 200,
     )
 
 
@@ -74,6 +102,6 @@ def memory(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (header, idle, sampler, memory):
+        for part in (header, oversized_header, idle, sampler, memory):
             part(Path(scratch))
     finish()

@@ -9,11 +9,11 @@ from typing import Any
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.units import MIB
 
-# The most of each that one model may have, all its parts together. Each is several times what real models have.
+# The most of each that one model may have, all its parts together. Each is over twice what real models have.
 LIMITS = {
-    "metadata keys": 32_768,
-    "tensors": 65_536,
-    "strings in arrays": 3_000_000,
+    "metadata keys": 16_384,
+    "tensors": 16_384,
+    "strings in arrays": 2_000_000,
     "numbers in short arrays": 262_144,
     "bytes of names and short strings": 8 * MIB,
     "bytes of header": 96 * MIB,

@@ -34,7 +34,7 @@ TOO_MANY = {
     "metadata keys": lambda: header([key("k", U8, b"0")] * 40_000),
     "tensors": lambda: header([], n_tensors=70_000),
     "strings in arrays": lambda: header(
-        [array(n, STRING, count, bytes(8 * count)) for n, count in [(0, 9), (1, 2_999_999)]]
+        [array(n, STRING, count, bytes(8 * count)) for n, count in [(0, 9), (1, 1_999_999)]]
     ),
     "numbers in short arrays": lambda: header([array(n, U32, 4096, b"many" * 4096) for n in range(2500)]),
     "bytes of names and short strings": lambda: header([key(n, STRING, text(b"\xff" * 4096)) for n in range(3000)]),
