@@ -99,6 +99,8 @@ def _facts(measurement: Measurement) -> dict[str, str]:
         facts["mode"] = board.mode
     if load:
         facts["GPU layers"] = f"{load.gpu_layers}/{load.total_layers}" if load.gpu_layers else "0"
+        if load.device:
+            facts["device"] = load.device
         if load.kv_gpu_share is not None:
             facts["KV cache on the GPU"] = f"{load.kv_gpu_share:.0%}"
         if load.graph_splits is not None:

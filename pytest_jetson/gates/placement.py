@@ -98,9 +98,11 @@ def _splits_in_every_layer(load: Load) -> int | None:
 @comparing_gate("cpu-fallback", _PLACEMENT)
 def same_placement(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
     before, after = old.load, evidence.new.load
-    assert before and after
+    assert before and after and evidence.new.settings
     moved = []
     if after.gpu_layers < before.gpu_layers:
+        if offload_finding(evidence.new.settings.n_gpu_layers, after):
+            return  # That was raised as the model loaded, and `changed` shows the rest.
         moved.append(f"{after.gpu_layers} layers are on the GPU, down from {before.gpu_layers}")
     elif after.gpu_layers:
         moved += _moved_parts(after, before.kv_gpu_share or 0, before.attention_on_cpu)

@@ -23,12 +23,12 @@ class Load:
     attention_on_cpu: bool = False
     experts_on_cpu: bool = False
     speculates: bool = False
-    has_gpu_weights: bool = False
+    device: str | None = None  # the GPUs that hold weights, such as "CUDA0", or else "CPU"
 
     @property
     def tells_layers(self) -> bool:
         """Whether `gpu_layers` can be trusted. A CPU build counts no layers, but names only CPU buffers."""
-        return self.total_layers is not None or bool(self.weights_bytes and not self.has_gpu_weights)
+        return self.total_layers is not None or bool(self.weights_bytes and self.device in (None, "CPU"))
 
     @property
     def buffers_bytes(self) -> int | None:

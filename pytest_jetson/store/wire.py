@@ -99,7 +99,7 @@ class Load(Struct, kw_only=True):
     attention_on_cpu: bool = False
     experts_on_cpu: bool = False
     speculates: bool = False
-    has_gpu_weights: bool = False
+    device: str | None = None
 
 
 class Budget(Struct, kw_only=True):

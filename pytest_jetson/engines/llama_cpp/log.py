@@ -59,7 +59,8 @@ def _read_one_load(log: str) -> Load:
     weights, cache, compute = (sum(by_device.values()) for by_device in sizes.values())
     layers = _OFFLOADED.search(log)
     # A build with no usable device can still claim to have offloaded every layer.
-    has_gpu_weights = not sizes["model"] or any(map(_is_gpu, sizes["model"]))
+    gpus = ", ".join(filter(_is_gpu, sizes["model"]))
+    has_gpu_weights = bool(gpus) or not sizes["model"]
     prefill_splits, decode_splits = (_SPLITS.findall(log) or [("", "")])[-1]
     cpu_weights = sum(size for device, size in sizes["model"].items() if not _is_gpu(device))
     return Load(
@@ -75,7 +76,7 @@ def _read_one_load(log: str) -> Load:
         prefill_splits=int(prefill_splits) if prefill_splits else None,
         attention_layers=sum(map(int, _CACHE_LAYERS.findall(log))) or None,
         experts_on_cpu=bool(_HAS_EXPERTS.search(log)) and cpu_weights > _EMBEDDINGS_SHARE * weights,
-        has_gpu_weights=any(map(_is_gpu, sizes["model"])),
+        device=(gpus or "CPU") if sizes["model"] else None,
         attention_on_cpu=bool(_ATTENTION_MOVED.search(log)),
     )
 
