@@ -28,6 +28,8 @@ class Board:
         self.root = root
         self.identity = identify(root)
         self.module = replace(self.identity.module, bus_bits=bus_bits or self.identity.module.bus_bits)
+        if self.module.former_name and (bus_bits or given_gb_s):  # Such a suite has its baselines under that name.
+            self.module = replace(self.module, name=self.module.former_name)
         self.is_jetson = self.identity.is_jetson
         self.can_offload = self.is_jetson and not self.identity.simulated
         self.label = label

@@ -16,6 +16,7 @@ class Module:
     cuda_cores: int | None = None
     trip_c: float | None = None  # used only where the thermal zones do not say
     super_gpu_hz: int | None = None  # what Super firmware unlocks, with EMC at 3199 MHz
+    former_name: str | None = None  # its name while it had no row here, and so needed its bandwidth given
 
     def as_super(self) -> "Module":
         return replace(self, top_emc_hz=3199 * MHZ, top_gpu_hz=self.super_gpu_hz) if self.super_gpu_hz else self
@@ -40,7 +41,7 @@ MODULES = {
     "p3701-0005": Module("agx-orin-64gb", "orin", 256, 3199 * MHZ, 1_300_500_000, 2048, 99),
     "p3701-0008": Module("agx-orin-industrial", "orin", 256, 3199 * MHZ, None, 2048, 112),
     "p3834-0008": Module("agx-thor", "thor", 256, 4266 * MHZ, 1575 * MHZ, 2560, 109),
-    "p3834-0000": Module("agx-thor-t4000", "thor", 256, 4266 * MHZ, 1530 * MHZ, 1536, 109),
+    "p3834-0000": Module("agx-thor-t4000", "thor", 256, 4266 * MHZ, 1530 * MHZ, 1536, 109, former_name="p3834-0000"),
     "p3668": Module("xavier-nx", "xavier", 128, 1866 * MHZ, 1_109_250_000, 384, 90),
     "p2888": _AGX_XAVIER,
     "p2972": _AGX_XAVIER,

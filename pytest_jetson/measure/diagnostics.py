@@ -43,9 +43,14 @@ def check_board(board: Board, state: BoardState, findings: list[Finding], limits
         yield Check(
             WARN, "release", "L4T 36.4.7 can refuse large GPU allocations with NvMap error 12", "upgrade to 36.5"
         )
-    if state.unreadable:
+    unreadable = list(state.unreadable)
+    if board.module.family == "thor" and "GPU load" in unreadable:
+        unreadable.remove("GPU load")
+        fix = "Thor gives it only through NVML: check that `nvidia-smi` works for this user"
+        yield Check(WARN, "sensors", "cannot read: GPU load", fix)
+    if unreadable:
         fix = "run as root to read more; what is missing is taken from tegrastats or nvpmodel.conf where they have it"
-        yield Check(WARN, "sensors", f"cannot read: {', '.join(state.unreadable)}", fix)
+        yield Check(WARN, "sensors", f"cannot read: {', '.join(unreadable)}", fix)
     sensors = board.sensors()
     sample = sensors.sample()
     if hot := wait_until_cool(sensors, state.trip_c, limits._replace(cooldown_timeout=0), lambda _: None):

@@ -1,5 +1,6 @@
 """Locks, custom modes, pools and clocks that the labels do not show, on simulated boards."""
 
+import os
 import re
 import sys
 from types import SimpleNamespace
@@ -11,6 +12,9 @@ from pytest_jetson.board.board import Board
 from pytest_jetson.board.control import Control
 from pytest_jetson.board.lock import BoardLock
 from pytest_jetson.board.root import Root
+from pytest_jetson.measure import sampler
+from pytest_jetson.measure.diagnostics import check_board
+from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.units import GIB, MIB
 from pytest_jetson.sim.board import NVMAP_POOL, SPEC, cpu_folder
 from pytest_jetson.sim.tree import create_board
@@ -77,6 +81,27 @@ def test_a_cpu_far_below_its_requested_clock_is_throttled(tmp_path):
 def test_the_t4000_is_known(tmp_path):
     state, findings = board_of(create_board(tmp_path, "agx-thor-t4000")).inspect()
     assert (state.module, state.cuda_cores, round(state.bandwidth_gb_s), findings) == ("agx-thor-t4000", 1536, 273, [])
+    # A suite from before it was known gives the bus width, and has its baselines under the part number.
+    assert Board(Root(tmp_path), bus_bits=256).inspect()[0].module == "p3834-0000"
+
+
+def test_doctor_names_nvml_where_thor_shows_no_load(tmp_path):
+    board = board_of(create_board(tmp_path, "agx-thor"))
+    (check,) = (check for check in check_board(board, *board.inspect(), Limits()) if check.subject == "sensors")
+    assert "NVML" in check.fix and "root" not in check.fix
+
+
+@pytest.mark.parametrize(("emc_mhz", "load"), [(665.6, 0.09), (2133, None)])
+def test_tegrastats_is_asked_for_the_bus_load_only_where_the_memory_clock_is_low(tmp_path, monkeypatch, emc_mhz, load):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(sampler, "_STALE_S", 60)
+    sim = create_board(tmp_path, "agx-orin-64gb")
+    sim.set_emc(emc_mhz)
+    line = "RAM 1500/7620MB (lfb 9x4MB) CPU [2%@729] EMC_FREQ 9%@665 GR3D_FREQ 99%@[611] tj@61.5C"
+    (program := sim.bin / "tegrastats").write_text(f'#!/bin/sh\necho "{line}"\nexec sleep 600\n')
+    program.chmod(0o755)
+    with sampler.Sampler(board_of(sim)) as running:
+        assert running.sample().emc_load == load
 
 
 @pytest.mark.parametrize(("name", "load"), [("NVIDIA Thor", 0.97), ("NVIDIA GeForce RTX 4090", None), (None, None)])
