@@ -3,39 +3,44 @@
 import csv
 import hashlib
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pytest_jetson.records.metrics import METRICS, Metric
 from pytest_jetson.records.results import Result
 from pytest_jetson.records.units import format_figure
 from pytest_jetson.report import formatting
 
 
 class Tracked(NamedTuple):
-    slug: str
+    slug: str  # Bencher's measures have no unit or direction, so the unit is in the name.
     label: str
     unit: str
     bigger_is_better: bool
 
 
-_TRACKED = {
-    "decode_tok_s": Tracked("decode-tokens-per-second", "decode", "tok/s", True),
-    "prefill_tok_s": Tracked("prefill-tokens-per-second", "prefill", "tok/s", True),
+# Followed over time, though they have no row in the table of gated metrics.
+_UNGATED = {
     "decode_tok_j": Tracked("decode-tokens-per-joule", "decode efficiency", "tok/J", True),
+    "request_tok_j": Tracked("request-tokens-per-joule", "request efficiency", "tok/J", True),
     "headroom_mib": Tracked("memory-headroom-mib", "headroom", "MiB", True),
     "buffers_mib": Tracked("engine-buffers-mib", "buffers", "MiB", False),
-    "ttft_p50_ms": Tracked("time-to-first-token-ms", "time to first token", "ms", False),
-    "itl_p50_ms": Tracked("inter-token-latency-ms", "inter-token latency", "ms", False),
-    "latency_p50_ms": Tracked("request-latency-ms", "request latency", "ms", False),
     "decode_w": Tracked("decode-watts", "decode power", "W", False),
+    "request_w": Tracked("request-watts", "request power", "W", False),
+    "call_w": Tracked("call-watts", "call power", "W", False),
     "peak_temp_c": Tracked("peak-temperature-celsius", "peak temperature", "C", False),
+    "held_emc_mhz": Tracked("memory-clock-mhz", "memory clock", "MHz", True),
 }
+_SPELLED_UNITS = {"tok/s": "tokens per second", "mJ a token": "mj per token", "s": "seconds"}
+_LONGEST_SLUG = 64
 _LONGEST_NAME = 1000
 
 
 def render_csv(results: Sequence[Result]) -> str:
     metrics = sorted({metric for result in results for metric in result.metrics})
-    versions = ("L4T", "kernel", "llama.cpp")
+    known = {name for result in results if result.measurement for name in result.measurement.environment}
+    versions = ["L4T", "kernel", "llama.cpp", *(name for name in ("vLLM", "Ollama") if name in known)]
     text = io.StringIO()
     writer = csv.writer(text)
     names = ["measured_at", "test", "name", "engine", "board", "mode", "simulated", "model", *versions, "verdict"]
@@ -44,7 +49,11 @@ def render_csv(results: Sequence[Result]) -> str:
         m = result.measurement
         texts = [
             *(m.measured_at if m else "", result.test, result.name, result.engine, result.board),
-            *(formatting.mode_title(result), str(result.simulated).lower(), m.model.name if m and m.model else ""),
+            *(
+                formatting.mode_title(result),
+                str(result.simulated).lower(),
+                formatting.model_name(result),
+            ),
             *(m.environment.get(name, "") if m else "" for name in versions),
             *(formatting.verdict(result), " ".join(finding.code for finding in result.findings)),
         ]
@@ -82,9 +91,19 @@ def github_action_benchmark(results: Sequence[Result], bigger_is_better: bool) -
 def _tracked(results: Sequence[Result]) -> Iterator[tuple[Result, Tracked, float, Sequence[float]]]:
     for result in results:
         samples = result.measurement.samples if result.measurement else {}
-        for metric, tracked in _TRACKED.items():
+        gated = (*METRICS.values(), *(result.measurement.gated if result.measurement else ()))
+        for metric, tracked in (_UNGATED | {metric.name: _of_gated(metric) for metric in gated}).items():
             if result.complete and metric in result.metrics:
                 yield result, tracked, result.metrics[metric], samples.get(metric, ())
+
+
+def _of_gated(metric: Metric) -> Tracked:
+    """Dashboards follow a series by its slug or its label, so a metric's label must never change."""
+    words = f"{metric.label} {_SPELLED_UNITS.get(metric.unit, metric.unit)}"
+    if metric.name not in METRICS:  # A test's own `latency` must not pass for Bencher's, which is in nanoseconds.
+        words = f"figure {words}"
+    slug = "-".join(re.findall("[a-z0-9]+", words.lower()))[:_LONGEST_SLUG].rstrip("-")
+    return Tracked(slug, metric.label, metric.unit, metric.higher_is_better)
 
 
 def _name(result: Result) -> str:
@@ -92,5 +111,5 @@ def _name(result: Result) -> str:
     name = f"{result.board_title}/{formatting.mode_title(result)}/{formatting.title(result)}"
     data = name.encode(errors="backslashreplace")
     if len(data) <= _LONGEST_NAME:
-        return name
+        return data.decode()  # Bencher's JSON parser refuses the lone surrogates of an undecodable file name.
     return f"{data[: _LONGEST_NAME - 11].decode(errors='ignore')}~{hashlib.sha256(data).hexdigest()[:10]}"

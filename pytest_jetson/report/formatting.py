@@ -1,14 +1,16 @@
 """Phrases that every kind of report shares."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Finding
-from pytest_jetson.records.metrics import HIGHER, METRICS, Metric
+from pytest_jetson.records.metrics import HIGHER, LOAD, METRICS, Metric
 from pytest_jetson.records.results import Change, Result
 from pytest_jetson.records.units import format_bytes, format_figure, format_mhz
 
 SIMULATED = "Simulated board: the speeds are not a Jetson's, and every sensor value is made up."
+VERSIONS = "L4T", "vLLM", "Ollama", "llama.cpp", "bindings"
+_POWERED = "decode", "request", "prefill", "call", "monitor"
 _TABULATED = "prefill_tok_s", "decode_tok_s"
 _PERCENTILES = "ttft_p50_ms", "itl_p50_ms", "latency_p50_ms"
 
@@ -26,19 +28,27 @@ def is_sound(result: Result) -> bool:
 
 
 def speed_metric(result: Result) -> str:
-    return next(
-        (m for m in ("decode_tok_s", "throughput_tok_s", "call_p50_ms", "prefill_tok_s") if m in result.metrics), ""
-    )
+    """The one figure by which modes are compared. With requests in flight together, it is what they get in all."""
+    m = result.measurement
+    together = ["throughput_tok_s"] if m and m.workload and m.workload.concurrency > 1 else []
+    names = [*together, "decode_tok_s", "throughput_tok_s", *(metric.name for metric in (m.gated if m else ()))]
+    return next((name for name in names if name in result.metrics), "")
+
+
+def powered_phase(result: Result) -> str:
+    """The phase whose watts and efficiency stand for the result."""
+    return next((phase for phase in _POWERED if f"{phase}_w" in result.metrics), "decode")
+
+
+def model_name(result: Result) -> str:
+    """A server has no file that we know, but may name its model. The user's own code has none."""
+    if not (m := result.measurement):
+        return ""
+    return m.model.name if m.model else m.environment.get("model", "")
 
 
 def subject(result: Result) -> str:
-    m = result.measurement
-    return m.model.name if m and m.model else result.test
-
-
-def workload_name(result: Result) -> str:
-    m = result.measurement
-    return m.workload.default_name if m and m.workload else result.name
+    return model_name(result) or result.test
 
 
 def day(result: Result) -> str:
@@ -46,23 +56,35 @@ def day(result: Result) -> str:
 
 
 def watts(result: Result) -> str:
-    return next(filter(None, (figure(result, f"{phase}_w") for phase in ("decode", "request", "prefill", "call"))), "")
+    return figure(result, f"{powered_phase(result)}_w")
+
+
+def efficiency(result: Result) -> str:
+    return figure(result, f"{powered_phase(result)}_tok_j")
 
 
 def other_figures(result: Result) -> str:
-    """What is gated but has no column in `table`. Energy and latencies are shown elsewhere, so only their changes."""
-    gated = result.measurement.gated if result.measurement else []
+    """The metrics that have no column in `table`, with their changes."""
+    gated = [metric.name for metric in result.measurement.gated] if result.measurement else []
+    names = dict.fromkeys([*gated, *(c.metric for c in result.comparisons), speed_metric(result), LOAD.name])
     parts = []
-    for name in dict.fromkeys([*(metric.name for metric in gated), *(c.metric for c in result.comparisons)]):
+    for name in (name for name in names if name in result.metrics and name not in _TABULATED):
         metric, moved = metric_of(result, name), change(result, name)
-        if name in _TABULATED or name not in result.metrics:
-            continue
-        if metric.from_sensor or (name in _PERCENTILES and latencies(result)):
+        comparison = result.comparison(name)
+        if name.endswith("_mj_per_token"):  # tok/J has a column, so this is news only if it moved.
+            parts += [f"{metric.label} {moved}"] if comparison and comparison.verdict != "fine" else []
+        elif name in _PERCENTILES and latencies(result):
             parts += [f"{metric.label} {moved}"] if moved else []
         else:
-            text = f"{metric.label} {format_figure(result.metrics[name])} {metric.unit}".strip()
+            text = f"{metric.label} {metric.amount(result.metrics[name])}"
             parts.append(f"{text} ({moved})" if moved else text)
     return ", ".join(parts)
+
+
+def held_clocks(result: Result) -> str:
+    names = {"GPU": "held_gpu_mhz", "EMC": "held_emc_mhz"}
+    held = [f"{clock} {result.metrics[name]:.0f} MHz" for clock, name in names.items() if name in result.metrics]
+    return f"held under load: {', '.join(held)}" if held else ""
 
 
 def verdict(result: Result) -> str:
@@ -111,8 +133,7 @@ def bandwidth(board: BoardState) -> str:
 
 
 def build(environment: Mapping[str, str]) -> str:
-    names = "L4T", "Ollama", "llama.cpp", "bindings"
-    return ", ".join(f"{name} {environment[name]}" for name in names if name in environment)
+    return ", ".join(f"{name} {environment[name]}" for name in VERSIONS if name in environment)
 
 
 def builds(results: Sequence[Result]) -> list[str]:
@@ -161,20 +182,21 @@ def energy(result: Result) -> str:
             f"{figure(result, f'{phase}_tok_j{rail}')} tok/J"
             for rail in sorted(rails)
         ]
-        phases += [f"{phase}: {'; '.join(texts)}"] * bool(texts)
+        if texts:
+            phases.append(f"{phase}: {'; '.join(texts)}")
     return "\n".join(phases)
 
 
 def table(results: Sequence[Result]) -> list[list[str]]:
     """The headline figures under their headings, without the columns that nothing fills."""
-    columns = [
+    columns: list[tuple[str, Callable[[Result, str], str], str]] = [
         ("prefill tok/s", figure, "prefill_tok_s"),
         ("change", change, "prefill_tok_s"),
         ("decode tok/s", figure, "decode_tok_s"),
         ("change", change, "decode_tok_s"),
         ("ceiling", figure, "ceiling_fraction"),
         ("watts", lambda result, _: watts(result), ""),
-        ("tok/J", figure, "decode_tok_j"),
+        ("tok/J", lambda result, _: efficiency(result), ""),
         ("headroom", figure, "headroom_mib"),
         ("peak", figure, "peak_temp_c"),
     ]

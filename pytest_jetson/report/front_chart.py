@@ -6,7 +6,7 @@ from pytest_jetson.report.axes import LEFT, TOP, Axis
 from pytest_jetson.report.mode_table import Front
 
 RIGHT, BOTTOM = 500, 226
-_CHARACTER, _LINE = 6.6, 11  # the room that a label takes
+_CHARACTER, _LINE = 7.0, 11  # the room that a label takes
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def render_html(merged: Merged) -> str:
     measured = [result.measurement for result in results if result.measurement]
     reach = [abs(end) for r in results for c in r.comparisons for end in (c.change, c.tolerance * 1.5)]
     series = sweep_series(results)
-    cells = [result for one in series for result in one.sound.values()]
+    shaded = ((name, r) for one in series for name in (one.metric, one.efficiency) for r in one.sound.values())
     return environment.get_template("report.html").render(
         merged=merged,
         answer=answer(merged),
@@ -56,9 +56,7 @@ def render_html(merged: Merged) -> str:
         reach=min(max([0.1, *reach]) * 1.25, 1.0),
         series=series,
         mode_tables=mode_tables(series),
-        tops=highest(
-            (metric, result) for metric in {"decode_tok_j", *(one.metric for one in series)} for result in cells
-        ),
+        tops=highest(shaded),
         thermal=_thermal(results),
         tracks=sorted(
             merged.tracks, key=lambda track: (not track.result.failed, not track.slides, _place(track.result))
@@ -86,7 +84,8 @@ def _thermal(results: list[Result]) -> list[dict[str, Any]]:
             "trip_c": here[0].measurement and here[0].measurement.board.trip_c,
             "throttled": sum(any(f.code == "throttled" for f in result.findings) for result in here),
             "count": len(here),
-            **{metric: most(here, metric) for metric in ("peak_temp_c", "decode_w", "over_current_per_s")},
+            **{metric: most(here, metric) for metric in ("peak_temp_c", "over_current_per_s")},
+            "watts": max(filter(None, (r.metrics.get(f"{formatting.powered_phase(r)}_w") for r in here)), default=None),
         }
         for (board, mode), here in places.items()
     ]

@@ -26,6 +26,7 @@ class Front:
     """The passing cells of one workload, by model and mode."""
 
     workload: str
+    speed: str  # the label of its measure of speed
     points: dict[tuple[str, str], Tradeoff]
 
     @cached_property
@@ -54,11 +55,11 @@ class ModeTable:
             return Entry(failure=failure)
         costs = {
             "W": formatting.watts(result),
-            "tok/J": formatting.figure(result, "decode_tok_j"),
+            "tok/J": formatting.efficiency(result),
             "left": formatting.figure(result, "headroom_mib"),
         }
         return Entry(
-            speed=f"{formatting.figure(result, row.metric)} {row.scale.unit}",
+            speed=row.scale.amount(result.metrics[row.metric]),
             share=result.metrics[row.metric] / self._tops[row.metric],
             costs=tuple(f"{figure} {unit}" for unit, figure in costs.items() if figure),
             failure=failure,
@@ -68,17 +69,19 @@ class ModeTable:
     @property
     def fronts(self) -> list[Front]:
         """Speeds of different workloads cannot be compared, so each has its own."""
-        workloads: dict[str, dict[tuple[str, str], Tradeoff]] = {}
+        fronts: dict[str, Front] = {}
         for row in self.rows:
             for mode, result in row.headline.items():
-                if not result.failed and row.metric == "decode_tok_s" and (tok_j := result.metrics.get("decode_tok_j")):
-                    point = Tradeoff(result.metrics[row.metric], tok_j)
-                    workloads.setdefault(formatting.workload_name(result), {})[row.model, mode] = point
-        return [Front(workload, points) for workload, points in workloads.items() if len(points) > 1]
+                m, tok_j = result.measurement, result.metrics.get(row.efficiency)
+                if m and m.workload and tok_j and not result.failed:
+                    alike = repr((m.workload.identity | {"repetitions": 0}, m.beside, row.metric, row.efficiency))
+                    front = fronts.setdefault(alike, Front(m.workload.default_name, row.scale.label, {}))
+                    front.points[row.model, mode] = Tradeoff(result.metrics[row.metric], tok_j)
+        return [front for front in fronts.values() if len(front.points) > 1]
 
 
 def _honours(row: Series, mode: str) -> str:
-    winners = {"fastest": row.fastest, "most efficient": row.most_efficient}
+    winners = {"fastest" if row.scale.unit else "best": row.fastest, "most efficient": row.most_efficient}
     won = " and ".join(f"{name} (tie)" if modes[1:] else name for name, modes in winners.items() if mode in modes)
     some_failed = any(result.failed for (size, _), result in row.cells.items() if size == row.headline_size)
     return f"{won} of those that passed" if won and some_failed else won

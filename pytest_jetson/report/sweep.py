@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,9 +14,8 @@ from pytest_jetson.records.results import Result
 from pytest_jetson.report import formatting
 
 Size = tuple[int, int]  # prompt and generated tokens
+_NOT_TRAITS = "n_prompt", "n_gen", "repetitions", "better"
 _ONE_SIDED = 0.975  # for a 95% interval
-# Efficiency has no samples of its own. Its inverse has, and is as noisy.
-_SAMPLED_AS = {"decode_tok_j": "decode_mj_per_token"}
 
 
 @dataclass(frozen=True)
@@ -73,11 +72,16 @@ class Series:
 
     @property
     def workload(self) -> str:
-        return next(iter(self.headline.values())).name
+        m = next(iter(self.headline.values())).measurement
+        return m.workload.default_name if m and m.workload else ""
 
     @cached_property
     def scale(self) -> Metric:
         return formatting.metric_of(next(iter(self.sound.values())), self.metric)
+
+    @cached_property
+    def efficiency(self) -> str:
+        return f"{formatting.powered_phase(next(iter(self.headline.values())))}_tok_j"
 
     def at(self, size: Size) -> dict[str, Result]:
         return {mode: self.sound[size, mode] for mode in self.modes if (size, mode) in self.sound}
@@ -88,7 +92,7 @@ class Series:
 
     @cached_property
     def most_efficient(self) -> list[str]:
-        return self._best("decode_tok_j", 1)
+        return self._best(self.efficiency, 1)
 
     def _best(self, metric: str, direction: int) -> list[str]:
         """Of the modes that passed, the best and those that the noise cannot tell from it."""
@@ -117,7 +121,7 @@ class Series:
 
 def _margin(one: Result, other: Result, metric: str) -> float | None:
     """How far the noise between rounds could move the logarithm of two results' ratio."""
-    name = _SAMPLED_AS.get(metric, metric)
+    name = metric.replace("_tok_j", "_mj_per_token")  # Efficiency has no samples. Its inverse has, and is as noisy.
     first, second = (result.measurement.samples.get(name, ()) if result.measurement else () for result in (one, other))
     if min(len(first), len(second)) < 2 or min(*first, *second) <= 0:
         return None
@@ -160,9 +164,15 @@ def _size(result: Result) -> Size:
 def _traits(result: Result) -> dict[str, object]:
     m = result.measurement
     assert m and m.workload
-    workload = {name: getattr(m.workload, name, None) for name in ("method", "n_depth", "concurrency")}
+    # The sizes are the cell's own, and more repetitions do not change a speed.
+    workload = {name: value for name, value in m.workload.identity.items() if name not in _NOT_TRAITS}
+    workload["beside"] = "+".join(m.beside) or None
     settings = vars(m.settings) if m.settings else {}
     return {**workload, "engine": m.engine, **settings, "test": result.test, "name": result.name}
+
+
+def _label(traits: Mapping[str, object], names: Sequence[str]) -> str:
+    return " ".join(f"{name}={traits[name]}" for name in names if traits.get(name) not in (None, ()))
 
 
 def _variants(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -172,9 +182,7 @@ def _variants(results: Sequence[Result]) -> dict[str, list[Result]]:
     varying = [name for name in names if len({repr(trait.get(name)) for trait in traits}) > 1]
     for ignored in ({"n_ctx", "test", "name"}, {"test", "name"}, {"name"}, set()):
         shown = [name for name in varying if name not in ignored]
-        labels = [
-            " ".join(f"{name}={trait[name]}" for name in shown if trait.get(name) is not None) for trait in traits
-        ]
+        labels = [_label(trait, shown) for trait in traits]
         cells = {(label, _size(r), formatting.mode_title(r)) for label, r in zip(labels, results, strict=True)}
         if len(cells) == len(results):
             break

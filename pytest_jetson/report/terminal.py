@@ -36,9 +36,9 @@ def summary(results: Sequence[Result]) -> Iterator[Line]:
 def verdict(answer: Answer) -> Iterator[Line]:
     yield from fitted(f"{answer.advice}: {answer.reason}", answer.colour)
     for issue in answer.issues[:_MOST_ISSUES]:
-        for label, texts in ("what", issue.what), ("why", issue.why):
+        for label, texts in ("what", issue.what), ("why", issue.why), ("where", issue.where):
             for index, text in enumerate(texts):
-                yield from fitted(text, answer.colour, f"  {'' if index else label:<5}", " " * 9)
+                yield from fitted(text, answer.colour, f"  {'' if index else label:<6}", " " * 10)
     if more := sum(len(issue.results) for issue in answer.issues[_MOST_ISSUES:]):
         yield Line(f"  and {more} more, above", answer.colour)
 

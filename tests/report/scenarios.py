@@ -57,7 +57,7 @@ def evidence(draw, model, mode, day, pace=1.0, environment=OLD):
 
 
 def night(folder, day, results):
-    return record(folder / f"{day:03}.json", *results, started_at=(START + timedelta(days=day)).isoformat())
+    return record(folder / f"{day:03}.json", *results, unit="one", started_at=(START + timedelta(days=day)).isoformat())
 
 
 def sweep(folder, paces, environment):

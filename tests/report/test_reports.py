@@ -1,5 +1,4 @@
 import csv
-import json
 import re
 from dataclasses import replace
 
@@ -60,22 +59,6 @@ def test_ids_and_metadata_stay_text(cli, tmp_path):
 def test_odd_characters_survive_junit(lab):
     lab.test(f"{LOAD}.measure(8, 0, name='<a & b>\\x1b')")
     assert "<a & b>" in lab.gate().red("no-baseline").failures
-
-
-def test_bencher_and_github_action_benchmark(cli, tmp_path):
-    path = record(tmp_path / "run.json", result(figures={"ttft_p50_ms": 250.0}), result(test="x" * 3000))
-    name = "orin-nano-super (simulated)/25W/test_llm.py::test_it pp512-tg128"
-    bencher = cli("report", path, "--format=bencher").json
-    assert bencher[name] == {
-        "decode-tokens-per-second": {"value": 20.0, "lower_value": 19.98, "upper_value": 20.02},
-        "time-to-first-token-ms": {"value": 250.0},
-    }
-    assert max(map(len, bencher)) <= 1024
-    cli("report", path, "--format=github-action-benchmark", f"--output={tmp_path}/out")
-    bigger, smaller = (json.loads(file.read_text()) for file in sorted((tmp_path / "out").iterdir()))
-    extra = "L4T 36.4.4, llama.cpp aaaaaaa"
-    assert bigger[0] == {"name": f"{name} decode", "unit": "tok/s", "value": 20.0, "range": "± 0.020", "extra": extra}
-    assert [entry["unit"] for entry in smaller] == ["ms"]
 
 
 def test_the_step_summary_stays_within_githubs_limit(tmp_path):

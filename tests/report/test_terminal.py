@@ -12,10 +12,11 @@ def test_a_run_ends_with_our_verdict_within_100_columns(lab, monkeypatch):
     lines = ran.out.strip().splitlines()
     assert [line for line in lines if len(line) > 100 and str(lab.path) not in line and "benchmark: " not in line] == []
     last = max(index for index, line in enumerate(lines) if "= 1 failed in" in line)
-    assert lines[last - 3 : last] == [
-        "Do not ship: 1 of 1 result got worse or broke a limit",
-        "  what decode -20.0% (100.0 -> 80.0 tok/s; tolerance 5%)",
-        "  why  llama.cpp aaaaaaa -> bbbbbbb",
+    verdict = lines.index("Do not ship: 1 of 1 result got worse or broke a limit")
+    assert all(line.startswith("  ") for line in lines[verdict + 1 : last])
+    assert lines[verdict + 1 : verdict + 3] == [
+        "  what  decode -20.0% (100.0 -> 80.0 tok/s; tolerance 5%)",
+        "  why   llama.cpp aaaaaaa -> bbbbbbb",
     ]
     ran.says("decode tok/s change ceiling watts", f"{ran.metrics['decode_w']:.1f}")
     assert "Name (time in" not in ran.out and len(json.loads((lab.path / "rows.json").read_text())["benchmarks"]) == 2
