@@ -31,7 +31,7 @@ from pytest_jetson.store.importers.llama_bench.reader import BenchFile, parse_ll
 from pytest_jetson.store.runs import read_run
 from pytest_jetson.store.saved import compare_results
 
-FINE, WORSE, CANNOT_TELL, BAD_INPUT = 0, 1, 125, 129
+FINE, WORSE, CANNOT_TELL = 0, 1, 125
 _VERDICTS = {FINE: "fine", WORSE: "regression", CANNOT_TELL: "cannot tell"}
 _LARGEST_TEXT_BYTES = 16 * MIB  # Only a run record can be larger.
 
