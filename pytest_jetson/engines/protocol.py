@@ -52,9 +52,13 @@ class Session(Protocol):
 
 
 @runtime_checkable
-class TimesPhases(Protocol):
-    def prefill(self) -> Timing: ...
+class TimesDecode(Protocol):
     def decode(self) -> Timing: ...
+
+
+@runtime_checkable
+class TimesPhases(TimesDecode, Protocol):
+    def prefill(self) -> Timing: ...
 
 
 @runtime_checkable

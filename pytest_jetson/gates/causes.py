@@ -12,9 +12,10 @@ from pytest_jetson.records.units import format_mhz
 _PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits", "prefill splits", MISSING_KERNEL)
 _CAPS = ("EMC cap", "GPU cap", "CPU cap", "EMC clock under load", "GPU clock under load", "processor")
 _SETTINGS = (*(field.name for field in fields(Settings)), *OCCASIONAL_SETTINGS)
-_BUILD = ("Ollama", "llama.cpp", "build features", "bindings")
+_BUILD = ("vLLM", "Ollama", "llama.cpp", "build features", "bindings")
 _SYSTEM = ("L4T", "kernel")
 _OTHER = ("*",)  # GGML_* variables, and llama-bench's columns
+_OPTIONAL = ("GGML_", "-", "$")  # how the names start of variables, and of the flags in a server's command
 
 # What ran where explains a slowdown more directly than the version that moved it there.
 _SPEED_ORDER = (*_PLACEMENT, *_CAPS, *_SETTINGS, *_OTHER, *_BUILD, *_SYSTEM)
@@ -59,7 +60,7 @@ def changed_and_same(
     before, after = _facts(old), _facts(new)
     # A load that failed reports no settings, which is not a change. A variable that is gone is one.
     occasional = (*OCCASIONAL_SETTINGS, MISSING_KERNEL) if "n_ctx" in before and "n_ctx" in after else ()
-    names = [n for n in before | after if (n in before and n in after) or n.startswith("GGML_") or n in occasional]
+    names = [n for n in before | after if (n in before and n in after) or n.startswith(_OPTIONAL) or n in occasional]
     changes = [Change(n, before.get(n, "unset"), after.get(n, "unset")) for n in names if before.get(n) != after.get(n)]
     changes += _held_clock_changes(old, new)
     order = next((order for wanted, order in _ORDERS if wanted & set(codes)), _SPEED_ORDER)
@@ -67,11 +68,13 @@ def changed_and_same(
     changes.sort(key=lambda change: order.index(change.what if change.what in order else "*"))
 
     kept = [name for name in names if before.get(name) == after.get(name)]
-    headlines = ("L4T", "kernel", "Ollama", "llama.cpp", "mode", "GPU cap", "EMC cap", "GPU layers")
+    headlines = ("L4T", "kernel", "vLLM", "Ollama", "llama.cpp", "mode", "GPU cap", "EMC cap", "GPU layers")
     same = [f"{name} {after[name]}" for name in headlines if name in kept]
     if "build features" in kept:
         same.append("build features")
-    if set(kept) & set(_SETTINGS) and not any(change.what in _SETTINGS for change in changes):
+    if set(kept) & set(_SETTINGS) and not any(
+        change.what in _SETTINGS or change.what.startswith(("-", "$")) for change in changes
+    ):
         same.append("settings")
     if new.telemetry and new.board.is_jetson and not {"throttled", "unmonitored"} & set(codes):
         same.append("no throttling")

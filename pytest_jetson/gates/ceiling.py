@@ -22,7 +22,8 @@ _ROOFLINE = Need(
 def _shares_reads(measurement: Measurement) -> bool:
     """A speculating engine checks several drafted tokens in one pass over the weights."""
     load, settings = measurement.load, measurement.settings
-    return bool((load and load.speculates) or (settings and settings.flags.speculates))
+    in_a_command = "speculation" in measurement.environment
+    return bool((load and load.speculates) or (settings and settings.flags.speculates) or in_a_command)
 
 
 @gate("above-ceiling", _ROOFLINE)

@@ -9,6 +9,7 @@ from pytest_jetson.board.conf import Mode
 from pytest_jetson.board.control import Control
 from pytest_jetson.board.lock import BoardLock
 from pytest_jetson.board.sensors import Sensors
+from pytest_jetson.engines.stopping import end_leftovers
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.board import NEAR_TRIP_C, BoardState
 from pytest_jetson.records.findings import Finding, Refused
@@ -67,6 +68,11 @@ class BoardLease:
         except JetsonError as error:
             raise Refused(Finding("mode-switch-failed", f"after an interrupted run, {error}")) from None
         self._claimed = True
+        leftovers = end_leftovers()
+        for name in leftovers.ended:
+            self._announce(f"ended {name}, which a killed run had left")
+        for problem in leftovers.problems:
+            self._announce(f"warning: {problem}")
         if recovered:
             self._announce(recovered)
 

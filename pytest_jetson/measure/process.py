@@ -129,7 +129,7 @@ class ProcessRunner:
         """The GPU driver can refuse memory that the page cache holds, even for the very model that is to be loaded."""
         model, settings = self.prepared.model, self.prepared.settings
         wanted = (settings and settings.offloads) or LOAD.is_on(self.context.limits)
-        self._is_cold = bool(wanted and model and model.evict())
+        self._is_cold = bool(wanted and self.prepared.is_ours and model and model.evict())
 
     def _cold_start_s(self, session: Session) -> float | None:
         if not self._is_cold:
@@ -161,6 +161,8 @@ class ProcessRunner:
         self.context.check_beside()
         floor = max(min(_WATCHDOG_BYTES, self.context.limits.min_headroom), _LOWEST_WATCHDOG_BYTES)
         available = self.sampler.available_bytes()
-        if available is not None and available < floor and (fit := self.prepared.fit):
-            why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to. "
-            raise Refused(fit.refusal(f"{why}By the estimate, "))
+        if available is not None and available < floor and self.prepared.is_ours:
+            why = f"the watchdog ended the engine with {format_bytes(available)} left, before the kernel had to"
+            if fit := self.prepared.fit:
+                raise Refused(fit.refusal(f"{why}. By the estimate, "))
+            raise Refused(Finding("wont-fit", why, "give the server a smaller context, or a smaller share of memory"))

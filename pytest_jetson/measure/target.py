@@ -20,6 +20,7 @@ from pytest_jetson.records.workload import Workload
 from pytest_jetson.workloads.protocol import Runnable
 
 _DRY_RUN_TIMEOUT_S = 60
+_A_SERVERS_SETTINGS = Settings(2**31 - 1, 0)  # For its ceiling, we take a server to have an f16 cache.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class PreparedTarget:
     settings: Settings | None = None
     fit: Fit | None = None  # None also where memory cannot be read, which the gates report
     engine: Engine | None = None
+    is_ours: bool = True  # False for a server that we did not start
 
     def check(self, workload: Runnable) -> None:
         if self.settings and workload.context_needed > self.settings.n_ctx:
@@ -53,10 +55,10 @@ class PreparedTarget:
         )
 
     def _model_info(self, workload: Workload) -> ModelInfo | None:
-        if not (model := self.model) or not self.settings:
+        if not (model := self.model):
             return None
         depth = workload.decode_depth + workload.n_gen / 2
-        read_bytes = bytes_per_token(model.header, model.layout, self.settings, depth)
+        read_bytes = bytes_per_token(model.header, model.layout, self.settings or _A_SERVERS_SETTINGS, depth)
         return ModelInfo(
             model.name,
             model.sha256,

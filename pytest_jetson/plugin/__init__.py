@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_jetson.plugin.item import ItemState
     from pytest_jetson.plugin.outcome import OutcomeTracker
     from pytest_jetson.plugin.own_code import Benchmark
+    from pytest_jetson.plugin.server import Server
 
 TRACKER: pytest.StashKey[OutcomeTracker] = pytest.StashKey()
 RECORD_WRITTEN: pytest.StashKey[bool] = pytest.StashKey()
@@ -135,6 +136,29 @@ def load_gguf(request: pytest.FixtureRequest) -> Callable[..., Model]:
 
     load.__qualname__ = "load_gguf"
     return load
+
+
+@pytest.fixture
+def jetson_server(request: pytest.FixtureRequest) -> Callable[..., Server]:
+    """jetson_server(command) or (url=...) gives an OpenAI-compatible server, with .request(), .chat() and .soak()."""
+    from pytest_jetson.plugin.server import open_server
+
+    state = _state(request)
+
+    def server(
+        command: object = None,
+        *,
+        url: str | None = None,
+        model: str | None = None,
+        gguf: str | os.PathLike[str] | None = None,
+        against: object = None,
+        stop: object = None,
+        env: object = None,
+    ) -> Server:
+        return open_server(state, command, url, model, gguf, against, stop, env)
+
+    server.__qualname__ = "jetson_server"
+    return server
 
 
 @pytest.fixture

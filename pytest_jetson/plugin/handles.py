@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_jetson.engines.prompts import read_prompts
 from pytest_jetson.errors import JetsonError, naming
-from pytest_jetson.gates.reference import Absent
+from pytest_jetson.gates.reference import Absent, Reference
 from pytest_jetson.measure.ab.runner import measure_pairs
 from pytest_jetson.measure.monitor import monitor
 from pytest_jetson.measure.process import ProcessRunner
@@ -90,12 +90,16 @@ class Model:
         state.begin(name)
         if self._prepared.model:
             state.resources.make_room_for(self._prepared.model)
+        return state.deliver(*self._observe(workload, name, old))
+
+    def _observe(self, workload: Runnable, name: str, old: PreparedTarget | None) -> tuple[Observation, Reference]:
+        state = self._state
         sampler = Sampler(state.context.board)
         runner = ProcessRunner(state.context, sampler, self._prepared, workload, name)
         if old:
-            return state.deliver(*measure_pairs(ProcessRunner(state.context, sampler, old, workload, name), runner))
+            return measure_pairs(ProcessRunner(state.context, sampler, old, workload, name), runner)
         reference = state.policy.reference(runner.blank)
-        return state.deliver(measure_solo(runner, reference), reference)
+        return measure_solo(runner, reference), reference
 
     def __repr__(self) -> str:
         return f"<Model {self._prepared.model.name if self._prepared.model else self._prepared.target.kind}>"

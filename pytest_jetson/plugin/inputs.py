@@ -17,8 +17,8 @@ from pytest_jetson.records.findings import Refused
 from pytest_jetson.records.limits import as_typed
 
 OF_EVERY_TEST = frozenset({"test", "limits"})
-# The others are these two, "engine SPEC" for a test's own choice, and "model SOURCE".
-ENGINE, OLD_ENGINE = "engine", "against"
+# The others are the next two, "engine SPEC" for a test's own choice, "program PATH" for a server's, and "model SOURCE".
+ENGINE, OLD_ENGINE, PROGRAM = "engine", "against", "program"
 
 
 def typed_limits(item: pytest.Item, config: RunConfig) -> dict[str, str]:
@@ -69,6 +69,8 @@ class Inputs:
             kind, _, which = name.partition(" ")
             if kind == "model":
                 self._shared[name] = self._resources.model(which).sha256
+            elif kind == PROGRAM:
+                self._shared[name] = _files_of(which)
             else:
                 engine = self._resources.engine(which) if which else config.engine if kind == ENGINE else config.against
                 self._shared[name] = _build_of(engine) if engine else ""
@@ -77,7 +79,11 @@ class Inputs:
 
 def _build_of(engine: Engine) -> str:
     """Another build of one commit may say the same of itself, so its files count too."""
-    program = Path(engine.program).resolve()
+    return f"{engine.kind} {engine.identify()} {_files_of(engine.program)}"
+
+
+def _files_of(path: str) -> str:
+    program = Path(path).resolve()
     folders, patterns = (program.parent, program.parent.parent / "lib"), ("libggml*.so", "libllama*.so")
     libraries = sorted(path for folder in folders for pattern in patterns for path in folder.glob(pattern))
-    return f"{engine.kind} {engine.identify()} {content_sha256([program, *libraries], cache_folder() / 'digests')}"
+    return content_sha256([program, *libraries], cache_folder() / "digests")

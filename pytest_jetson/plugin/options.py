@@ -6,7 +6,7 @@ import pytest
 
 from pytest_jetson.records.limits import LIMITS
 
-FIXTURES = frozenset({"jetson", "load_gguf", "jetson_monitor", "jetson_benchmark", "jetson_beside"})
+FIXTURES = frozenset({"jetson", "load_gguf", "jetson_monitor", "jetson_benchmark", "jetson_beside", "jetson_server"})
 
 # A name, what its value is called (nothing for a switch), and its help.
 _OPTIONS = (

@@ -4,6 +4,7 @@ import zlib
 from dataclasses import dataclass
 
 UNCOUNTED_CACHE = "cache hits not logged"  # a key of a measurement's environment, from an engine that can hide them
+_QUICKEST_TOKEN_S = 20e-6
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ class Request:
     n_prompt: int = 0  # by the engine's count, cached tokens included; 0 if it is the workload's
     n_cached: int = 0
     n_first: int = 1  # tokens that had come with the first chunk
+
+    @property
+    def was_streamed(self) -> bool:
+        """False if the tokens came faster than any engine makes them, and so had been held back on the way."""
+        later_tokens = self.n_gen - self.n_first
+        return later_tokens > 0 and self.arrivals_s[-1] - self.arrivals_s[0] > later_tokens * _QUICKEST_TOKEN_S
 
 
 @dataclass(frozen=True)

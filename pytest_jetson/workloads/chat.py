@@ -8,7 +8,6 @@ from statistics import fmean
 from pytest_jetson.engines.protocol import ServesChat, Session, Target
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Request
-from pytest_jetson.records.findings import Finding, Refused
 from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.prompts import Prompt, digest
 from pytest_jetson.records.settings import require_count
@@ -92,9 +91,6 @@ class Chat(Runnable):
 
     def _reading(self, requests: Sequence[Request]) -> Reading:
         samples = latency.round_samples(requests, 0)
-        if "itl_p50_ms" not in samples:
-            message = "every reply was empty or came in one piece, so there is no inter-token latency to measure"
-            raise Refused(Finding("request-failed", message, "check the chat template, and that replies are streamed"))
         if any(prompt.has_image for prompt in self.prompts):  # An engine's prefill time includes the encoding.
             samples.pop("prefill_tok_s", None)
         return Reading(samples, finite=all(request.finite for request in requests), requests=tuple(requests))

@@ -6,8 +6,7 @@ from itertools import pairwise
 from statistics import median
 
 from pytest_jetson.records.evidence import Request
-
-_TICK_S = 1e-9  # A server may send two tokens in one packet, and a ratio cannot take a zero.
+from pytest_jetson.records.findings import Finding, Refused
 
 
 def percentile(values: Sequence[float], fraction: float) -> float:
@@ -18,8 +17,8 @@ def percentile(values: Sequence[float], fraction: float) -> float:
 
 
 def _inter_token_s(request: Request) -> float | None:
-    if (later_tokens := request.n_gen - request.n_first) > 0:
-        return max(request.arrivals_s[-1] - request.arrivals_s[0], _TICK_S) / later_tokens
+    if request.was_streamed:
+        return (request.arrivals_s[-1] - request.arrivals_s[0]) / (request.n_gen - request.n_first)
     # A reply that came in one piece, as a tool call may, can be timed only by the engine.
     return request.decode_s / (request.n_gen - 1) if request.decode_s and request.n_gen > 1 else None
 
@@ -46,12 +45,15 @@ def _by_figure(requests: Sequence[Request], n_prompt: int) -> dict[str, list[flo
 def round_samples(requests: Sequence[Request], n_prompt: int) -> dict[str, float]:
     """One round's medians, which are what is gated: a tail of twenty requests is mostly chance."""
     figures = _by_figure(requests, n_prompt)
+    if "itl_{}_ms" not in figures:
+        message = "every reply was empty or came in one piece, so there is no inter-token latency to measure"
+        raise Refused(Finding("request-failed", message, "check the chat template, and that no proxy buffers replies"))
     columns = {name.format("p50"): values for name, values in figures.items() if name.endswith("_ms")}
     reads = [((request.n_prompt or n_prompt) - request.n_cached, request.prefill_s) for request in requests]
     columns["prefill_tok_s"] = [count / seconds for count, seconds in reads if count > 0 and seconds]
     # By the engine's clock, or by ours where it shows none.
     decodes = [(request.n_gen - 1) / request.decode_s for request in requests if request.n_gen > 1 and request.decode_s]
-    columns["decode_tok_s"] = decodes or figures.get("user_{}_tok_s", [])
+    columns["decode_tok_s"] = decodes or figures["user_{}_tok_s"]
     return {name: median(values) for name, values in columns.items() if values}
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from statistics import median
 
-from pytest_jetson.engines.protocol import Session, Target, TimesPhases
+from pytest_jetson.engines.protocol import Session, Target, TimesDecode
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.settings import require_count
@@ -38,13 +38,13 @@ class Soak(Runnable):
         return ()
 
     def check(self, target: Target) -> None:
-        if not issubclass(target.session_type, TimesPhases):
+        if not issubclass(target.session_type, TimesDecode):
             raise JetsonError(f"{target.kind} cannot time decode by itself, so it cannot soak")
         if self.duration_s is not None and not target.on_demand:
             raise JetsonError(f"{target.kind} cannot run for a duration. Give soak() repetitions instead")
 
     def run(self, session: Session, meter: Meter) -> Reading:
-        assert isinstance(session, TimesPhases)
+        assert isinstance(session, TimesDecode)
         log, finite = SoakLog(), True
         with meter.phase("decode"):
             deadline = time.monotonic() + (self.duration_s or 0)

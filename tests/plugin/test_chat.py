@@ -1,10 +1,12 @@
 """chat() and concurrency, on real llama-server."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from pytest_jetson.records.evidence import Request
+from pytest_jetson.records.findings import Refused
 from pytest_jetson.workloads import latency
 from tests.support.lab import LOAD
 
@@ -67,3 +69,10 @@ def test_the_figures_of_overlapping_and_bundled_replies():
     samples = latency.round_samples([bundled, empty], 0)
     assert samples == {"ttft_p50_ms": 1000, "latency_p50_ms": 2000, "itl_p50_ms": 250, "decode_tok_s": 4}
     assert latency.throughput_tok_s([bundled, empty]) == 13 / 3
+
+
+def test_chunks_that_were_held_back_are_no_speed():
+    held = Request((1, 1, 1.000001), 3, None, None, start_s=0, end_s=1, n_prompt=9)
+    assert latency.round_samples([replace(held, decode_s=0.5)], 0)["itl_p50_ms"] == 250  # by the engine's clock
+    with pytest.raises(Refused, match="came in one piece"):
+        latency.round_samples([held], 0)

@@ -29,6 +29,7 @@ def parse(*words):
     add("--stream-interval", type=int, default=1)
     add("--api-key", default=os.environ.get("VLLM_API_KEY"))
     add("--max-num-seqs", type=int, default=256)
+    add("--speculative-config")
     # These are the stand-in's own.
     add("--prefill-ms", type=float, default=1, help="for each prompt, one at a time")
     add("--itl-ms", type=float, default=1)

@@ -65,13 +65,13 @@ def short_name(card: Card) -> str:
 
 def describe_server(client: Client, card: Card) -> dict[str, str]:
     """Its version and its settings in effect, as far as it tells them."""
-    facts = {"model": short_name(card), "n_ctx": card.get("max_model_len")}
+    facts = {"model": short_name(card), "context": card.get("max_model_len")}
     with suppress(RequestError, AttributeError, KeyError, TypeError):
         if card.get("owned_by") == "llamacpp":
             properties = client.get("/props")
             facts["llama.cpp"] = properties["build_info"].rpartition("-")[2]
             facts["slots"] = properties["total_slots"]
-            facts["n_ctx"] = properties["default_generation_settings"]["n_ctx"]
+            facts["context"] = properties["default_generation_settings"]["n_ctx"]
         elif card.get("owned_by") == "vllm":
             facts["vLLM"] = client.get("/version")["version"]
         else:

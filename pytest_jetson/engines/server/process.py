@@ -1,0 +1,48 @@
+"""The process behind a user's server command. Unlike an engine of ours it may redirect its output, or detach."""
+
+import time
+
+from pytest_jetson.engines.child import Child
+from pytest_jetson.engines.command import Command
+from pytest_jetson.engines.llama_cpp.log import cause_lines
+from pytest_jetson.engines.protocol import Supervision
+from pytest_jetson.engines.supervisor import LOADING, RAISE_THE_TIMEOUT, Failed
+from pytest_jetson.records.findings import Finding
+
+_STALLS_TO_START = 4  # Output shows that a server is loading, but one that listens elsewhere may print for ever.
+
+
+class ServerProcess(Child):
+    def __init__(self, command: Command, port: int, url: str, supervision: Supervision) -> None:
+        self._command, self._redact, self._url = command, command.redact, url
+        self._started_s = time.monotonic()
+        self._has_detached = False
+        super().__init__(command.start(port), supervision, chatter=b"GET ")
+
+    def keep(self, text: str) -> None:
+        super().keep(self._redact(text))
+
+    def wait(self) -> object:
+        event = super().wait()
+        # With no event, all that it printed is in the log.
+        if event is None and not self._has_detached and (status := self._process.poll()) is not None:
+            self._has_detached = status == 0 and (self._command.may_detach or self._tethered.has_processes())
+            if not self._has_detached:
+                raise self.failure(self._ending())
+        longest_s = _STALLS_TO_START * self._supervision.stall_timeout_s
+        if self.phase == LOADING and time.monotonic() - self._started_s > longest_s:
+            raise Failed(Finding("engine-hung", self._never_ready(f"{longest_s:g} s"), RAISE_THE_TIMEOUT), self.log)
+        return event
+
+    def _output_closed(self) -> None:
+        """The command may have sent its output to a file. `wait` sees whether it has exited."""
+
+    def _describe_stall(self, timeout_s: float) -> str:
+        if self.phase == LOADING:
+            return self._never_ready(f"{timeout_s:g} s without output")
+        return super()._describe_stall(timeout_s)
+
+    def _never_ready(self, waited: str) -> str:
+        return "\n".join(
+            [f"no server was ready at {self._url} after {waited}, so it was ended", *cause_lines(self.log)]
+        )

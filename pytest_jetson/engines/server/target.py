@@ -1,0 +1,155 @@
+"""A user's server as something to measure: started afresh for each round, or already running."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pytest_jetson.engines.child import Child
+from pytest_jetson.engines.command import PORT, Command
+from pytest_jetson.engines.connection import Connection
+from pytest_jetson.engines.http_client import LOOPBACK, Client, free_port
+from pytest_jetson.engines.llama_cpp.account import read_account
+from pytest_jetson.engines.llama_cpp.log import read_load
+from pytest_jetson.engines.openai_api import DIALECTS, OTHER, OpenAiApi
+from pytest_jetson.engines.protocol import Supervision
+from pytest_jetson.engines.redaction import Redactor
+from pytest_jetson.engines.server import discovery
+from pytest_jetson.engines.server.address import base_url, is_listening
+from pytest_jetson.engines.server.process import ServerProcess
+from pytest_jetson.engines.supervisor import Supervisor
+from pytest_jetson.errors import JetsonError
+from pytest_jetson.records.engine_args import EngineArgs
+from pytest_jetson.records.evidence import Request, Timing
+from pytest_jetson.records.prompts import Prompt
+from pytest_jetson.records.workload import Workload
+
+_SERVERS_OWN_KEYS = ("VLLM_API_KEY", "LLAMA_API_KEY")  # A server that finds one of these demands it.
+_SOAK_PROMPT = 8  # tokens
+_WARM_UP_PROMPT = 512  # tokens at most: one micro-batch of llama.cpp's
+
+
+class ServerSession:
+    def __init__(self, connection: Connection, workload: Workload, model: str | None, facts: dict[str, str]) -> None:
+        self._connection, self._workload = connection, workload
+        is_ours = isinstance(connection.supervisor, ServerProcess)
+        card = discovery.choose_model(discovery.served_models(connection, waits_for_port=is_ours), model)
+        self._api = OpenAiApi(connection, card["id"], DIALECTS.get(str(card.get("owned_by")), OTHER), is_fresh=is_ours)
+        self.environment = (
+            facts | discovery.describe_server(connection.client, card) | _logged(connection.supervisor.log)
+        )
+
+    def warm_up(self) -> None:
+        workload = self._workload
+        if workload.prompts:
+            self._api.warm_up_chat(workload.prompts, workload.prompt_cache)
+        else:
+            self._api.warm_up(min(workload.n_prompt or _SOAK_PROMPT, _WARM_UP_PROMPT))
+
+    def request(self) -> Request:
+        return self.requests(1)[0]
+
+    def requests(self, count: int) -> list[Request]:
+        workload = self._workload
+        return self._api.complete("a request", workload.n_prompt, workload.n_gen, count, workload.concurrency)
+
+    def chat(self, prompts: Sequence[Prompt]) -> list[Request]:
+        workload = self._workload
+        return self._api.chat(prompts, workload.n_gen, workload.concurrency, workload.prompt_cache)
+
+    def decode(self) -> Timing:
+        # The first token comes from the prompt's logits, so one more is asked for than is timed.
+        (request,) = self._api.complete("decode", _SOAK_PROMPT, self._workload.n_gen + 1)
+        if not request.was_streamed:
+            return Timing(request.n_gen, request.end_s - request.start_s, request.start_s, request.end_s)
+        first_s = request.start_s + request.arrivals_s[0]
+        return Timing(request.n_gen - request.n_first, request.end_s - first_s, first_s, request.end_s)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class _Server:
+    kind = "server"
+    on_demand = True
+    session_type: type = ServerSession
+
+    def check(self, workload: Workload) -> None:
+        """Only the server can tell what it takes."""
+
+
+@dataclass
+class RunningServer(_Server):
+    """We only send it requests."""
+
+    url: str
+    model: str | None
+    env: Mapping[str, str] = field(repr=False)
+
+    def address(self) -> str:
+        return self.url
+
+    def identify(self) -> dict[str, str]:
+        return {"url": self.url}
+
+    def take_remarks(self) -> list[str]:
+        return ["a round is one pass over the requests on a server that was already running, not a fresh process"]
+
+    def start(self, workload: Workload, supervision: Supervision) -> ServerSession:
+        env = {**os.environ, **self.env}
+        client = Client(self.url, _api_key(env, discovery.KEY_VARIABLE), Redactor.of(env))
+        return ServerSession(Connection(client, Supervisor(supervision)), workload, self.model, self.identify())
+
+
+@dataclass
+class StartedServer(_Server):
+    command: Command
+    url: str | None  # None is the loopback address and our port
+    model: str | None
+    _processes: list[Child] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.url is None and not any(PORT in text for text in (self.command.text, *self.command.env.values())):
+            raise JetsonError(f"put {PORT} in the command where its port goes, or say with url= where it will listen")
+        self.address()
+
+    def identify(self) -> dict[str, str]:
+        variables = {f"${name}": self.command.redact(value) for name, value in self.command.env.items()}
+        words = self.command.words
+        speculates = EngineArgs(tuple(words)).speculates or any(word.startswith("--speculative") for word in words)
+        return discovery.describe_command(words) | variables | ({"speculation": "on"} if speculates else {})
+
+    def start(self, workload: Workload, supervision: Supervision) -> ServerSession:
+        url = self.address(port := free_port())
+        if self.url and is_listening(url):
+            raise JetsonError(f"another server listens at {url}. Stop it, or pass only url= to measure it as it is")
+        key = _api_key({**os.environ, **self.command.env}, *_SERVERS_OWN_KEYS, discovery.KEY_VARIABLE)
+        with ServerProcess(self.command, port, url, supervision).closed_on_error() as process:
+            self._processes.append(process)
+            connection = Connection(Client(url, key, self.command.redact), process)
+            return ServerSession(connection, workload, self.model, self.identify())
+
+    def take_remarks(self) -> list[str]:
+        """What went wrong in ending it, since this was last asked."""
+        problems = dict.fromkeys(problem for process in self._processes for problem in process.stop_problems)
+        self._processes.clear()
+        return [f"warning: {self.command.redact(problem)}" for problem in problems]
+
+    def address(self, port: int = 1) -> str:
+        url = f"{LOOPBACK}:{PORT}" if self.url is None else self.url
+        return base_url(url.replace(PORT, str(port)) if isinstance(url, str) else url)
+
+
+def _logged(log: str) -> dict[str, str]:
+    """What llama.cpp's log adds. Builds differ in what they print unasked, so it explains a change and gates none."""
+    load = read_load(log)
+    return read_account(log) | ({"GPU layers": str(load.gpu_layers)} if load.tells_layers else {})
+
+
+def _api_key(env: Mapping[str, str], *names: str) -> str:
+    for name in names:
+        if key := env.get(name, "").strip():
+            if not re.fullmatch(r"[ -~]+", key):
+                raise JetsonError(f"{name} holds a character that an HTTP header cannot")
+            return key.partition(",")[0] if name == "LLAMA_API_KEY" else key  # llama-server takes a list.
+    return ""
