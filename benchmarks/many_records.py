@@ -19,7 +19,9 @@ NIGHTS, STEP_NIGHT = 1000, 50
 
 
 def real_record(folder: Path) -> dict:
-    (folder / "test_it.py").write_text("def test_it(load_gguf): load_gguf('synthetic:100m', n_ctx=512).measure()")
+    (folder / "test_it.py").write_text(
+        "def test_it(load_gguf): load_gguf('synthetic:tiny', n_ctx=512, n_threads=1).measure()"
+    )
     options = "--jetson-sim=orin-nano-super", "--jetson-json=one.json", "--jetson-rounds=3"
     for more in ("--jetson-save", "--jetson-waive=inconclusive"):
         timed(*PYTEST, *OURS, *options, more, cwd=folder)
@@ -58,6 +60,6 @@ def measure(folder: Path, paths: list[Path]) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         nights = write_nights(Path(scratch))
-        print(f"{NIGHTS} records, {sum(path.stat().st_size for path in nights) / 1e6:.0f} MB in all")
+        print(f"{NIGHTS} records, {sum(path.stat().st_size for path in nights) / 1e6:.0f} MB in all", flush=True)
         measure(Path(scratch), nights)
     finish()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pytest_jetson.records.limits import LIMITS, Limits
-from pytest_jetson.records.metrics import HIGHER, LOWER, METRICS, Metric
+from pytest_jetson.records.metrics import HIGHER, LOAD, LOWER, METRICS, Metric
 from pytest_jetson.records.results import Result
 
 
@@ -37,12 +37,15 @@ def followed_metrics(result: Result, typed_limits: Mapping[str, str]) -> list[Fo
     typed = {name: text for name, text in {**result.limits, **typed_limits}.items() if name in TOLERANCES}
     limits = Limits().overridden(typed)
     return [
-        Followed(metric.name, metric.label, metric.unit, metric.higher_is_better, metric.finding, tolerance)
+        Followed(
+            metric.name, metric.label, metric.unit, metric.higher_is_better, metric.finding, metric.tolerance(limits)
+        )
         for metric in _gated(result)
-        if (tolerance := metric.tolerance(limits)) is not None
+        if metric.is_on(limits)
     ]
 
 
 def _gated(result: Result) -> list[Metric]:
     m = result.measurement
-    return [metric for metric in (*((m and m.gated) or METRICS.values()), *_MEMORY) if metric.name in result.metrics]
+    known = (*m.gated, LOAD) if m and m.gated else METRICS.values()
+    return [metric for metric in (*known, *_MEMORY) if metric.name in result.metrics]

@@ -74,6 +74,11 @@ def test_a_time_is_worse_when_it_rises_and_a_tests_own_tolerance_holds(cli, tmp_
     assert cli("history", *write_nights(tmp_path, [timed(500), timed(600, latency_tolerance="25%")])).status == 0
 
 
+def test_a_cold_start_is_followed_only_with_its_tolerance(cli, tmp_path):
+    write_nights(tmp_path, [[result(samples={"decode_tok_s": (20,), "load_s": (load_s,)})] for load_s in (2, 3)])
+    assert [cli("history", tmp_path, *option).status for option in ([], ["--load-tolerance=20%"])] == [0, 1]
+
+
 def test_bad_runs_are_left_out_counted_and_still_in_the_csv(cli, tmp_path):
     write_nights(tmp_path, [[night(20)]] * 5 + [[night(12, found=[Finding("board-hot", "")])]] * 2)
     said = cli("history", tmp_path)
