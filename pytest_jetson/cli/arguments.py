@@ -9,7 +9,9 @@ from pathlib import Path
 
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.root import Root, chosen_root
-from pytest_jetson.errors import naming
+from pytest_jetson.engines.command import PORT, Command
+from pytest_jetson.engines.server.target import StartedServer
+from pytest_jetson.errors import JetsonError, naming
 from pytest_jetson.records.limits import LIMITS, Limits
 from pytest_jetson.records.units import parse_bus_bits
 from pytest_jetson.sim.tree import create_board
@@ -37,6 +39,23 @@ def board_or_simulation(arguments: Namespace, simulated: str | None) -> Iterator
     with tempfile.TemporaryDirectory(prefix="pytest-jetson-sim-") as folder:
         sim = create_board(Path(folder), simulated)
         yield Board(Root(sim.root, str(sim.bin)))
+
+
+def add_server(parser: ArgumentParser) -> None:
+    parser.add_argument("--server", metavar="COMMAND", help="a command that starts a server, with {port} for its port")
+    parser.add_argument("--server-model", metavar="NAME", help="the model to ask for, if that server has several")
+
+
+def server_of(arguments: Namespace) -> StartedServer | None:
+    if arguments.server is None:
+        if arguments.server_model is not None:
+            raise JetsonError("--server-model needs --server")
+        return None
+    with naming("--server"):
+        command = Command.parse(arguments.server, Path.cwd())
+        if PORT not in command.text:
+            raise JetsonError(f"put {PORT} in the command where its port goes")
+        return StartedServer(command, None, arguments.server_model)
 
 
 def add_limits(parser: ArgumentParser, names: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """Check that a gated run can work here, and say how to fix what cannot.
 
-It changes nothing. Exits 1 if a gated run could not work.
+It changes nothing, though it starts and ends a server that --server names. Exits 1 if a gated run could not work.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -13,7 +13,16 @@ import msgspec
 from pytest_jetson.board.board import Board
 from pytest_jetson.board.conf import Mode
 from pytest_jetson.board.root import CAPTURE_FOLDER, CapturedRoot
-from pytest_jetson.cli.arguments import add_board, add_json, add_limits, board_or_simulation, limits_of, print_json
+from pytest_jetson.cli.arguments import (
+    add_board,
+    add_json,
+    add_limits,
+    add_server,
+    board_or_simulation,
+    limits_of,
+    print_json,
+    server_of,
+)
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.diagnostics import (
@@ -27,6 +36,7 @@ from pytest_jetson.measure.diagnostics import (
     check_sharing,
 )
 from pytest_jetson.measure.engine_checks import check_engine, check_recipe
+from pytest_jetson.measure.server_checks import check_server
 from pytest_jetson.records.board import BoardState
 from pytest_jetson.report import formatting
 
@@ -59,10 +69,11 @@ def add_run(parser: ArgumentParser) -> None:
     """The arguments that describe the run to be checked."""
     parser.add_argument("--mode", metavar="MODE[,MODE...]", help="the modes that the run will ask for")
     parser.add_argument("--clocks", action="store_true", help="the run will lock the clocks")
-    parser.add_argument("--engine", default="python", help="the engine that the run will use (python)")
+    parser.add_argument("--engine", help="the engine that the run will use (python, unless there is a --server)")
+    add_server(parser)
     parser.add_argument("--sim", metavar="BOARD", help="a simulated board, such as orin-nano-super")
     add_board(parser)
-    add_limits(parser, ["min_headroom"])
+    add_limits(parser, ["min_headroom", "stall_timeout"])
 
 
 def chosen_board(arguments: Namespace) -> AbstractContextManager[Board]:
@@ -85,14 +96,18 @@ def run(arguments: Namespace) -> int:
 
 
 def examine(board: Board, arguments: Namespace) -> Checkup:
-    limits, engine = limits_of(arguments), choose_engine(arguments.engine, Path.cwd())
+    limits, server = limits_of(arguments), server_of(arguments)
+    engine = None if server and not arguments.engine else choose_engine(arguments.engine or "python", Path.cwd())
     wanted = _wanted_modes(board, arguments)
     state, findings = board.inspect()
     checks = [] if findings else [Check(OK, "board", _describe(board, state))]
     checks += check_board(board, state, findings, limits)
     checks += check_modes(board, wanted)
     checks += check_rights(board, arguments)
-    checks += [*check_engine(board, engine), *check_recipe(board)]
+    if server:
+        checks += check_server(board, server, limits)
+    if engine:
+        checks += [*check_engine(board, engine), *check_recipe(board)]
     return Checkup(state, checks)
 
 

@@ -1,20 +1,26 @@
-"""Write a starter suite for some models, with contexts that fit."""
+"""Write a starter suite for some models, with contexts that fit, or for a server's command."""
 
 import json
 import os
+import shlex
 from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_jetson.atomic import write_text
-from pytest_jetson.cli.arguments import board_or_simulation, limits_of
+from pytest_jetson.cli.arguments import add_server, board_or_simulation, limits_of, server_of
 from pytest_jetson.cli.fit import add_target, fit_on
+from pytest_jetson.engines.choose import choose_engine
+from pytest_jetson.engines.server.target import StartedServer
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.measure.server_checks import check_command
 from pytest_jetson.models.memory import CELL_PADDING
 from pytest_jetson.models.sources import SCHEMES, SOURCE_FORMS
 
 _USUAL_CONTEXT = 4096
-_SUITE = '''"""Record with `pytest --jetson-save`, commit baselines/, and gate with `pytest`."""
-
+_HEAD = '''"""Record with `pytest --jetson-save`, commit baselines/, and gate with `pytest`."""
+'''
+_MODELS = """
 {imports}import pytest
 
 {here}MODELS = [
@@ -23,20 +29,55 @@ _SUITE = '''"""Record with `pytest --jetson-save`, commit baselines/, and gate w
 
 @pytest.mark.parametrize(("source", "n_ctx"), MODELS)
 def test_throughput(load_gguf, source, n_ctx):
-    load_gguf(source, n_ctx=n_ctx).measure(n_prompt=min(512, n_ctx // 2), n_gen=min(128, n_ctx // 2))
-'''
+    model = load_gguf(source, n_ctx=n_ctx{engine})
+    model.measure(n_prompt=min(512, n_ctx // 2), n_gen=min(128, n_ctx // 2))
+"""
+_SERVER = """
+
+def test_server(jetson_server):
+    server = jetson_server({arguments})
+    server.request(n_prompt=512, n_gen=128, n_requests=8)
+    # Under load: server.request(n_prompt=2048, n_gen=128, concurrency=8)
+    # With your prompts: server.chat(["Where is the red box?"], n_gen=64)
+"""
+
+
+@dataclass(frozen=True)
+class _Part:
+    source: str
+    told: list[str]
+    doctor_options: list[str]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("models", metavar="MODEL", nargs="+", help=SOURCE_FORMS)
+    parser.add_argument("models", metavar="MODEL", nargs="*", help=SOURCE_FORMS)
+    parser.add_argument("--engine", help="the models' engine (ollama for ollama:// models, else that of the run)")
+    add_server(parser)
     parser.add_argument("--output", metavar="FILE", type=Path, default=Path("test_llm.py"), help="(test_llm.py)")
     add_target(parser)
 
 
 def run(arguments: Namespace) -> int:
     output: Path = arguments.output
+    server = server_of(arguments)
+    if not arguments.models and (arguments.engine or not server):
+        raise JetsonError("name a model" + (" for the engine" if arguments.engine else ", or a command with --server"))
     if os.path.lexists(output):
         raise JetsonError(f"{output} exists, and is left as it is. Choose another file with --output")
+    parts = [_for_models(arguments)] if arguments.models else []
+    if server:
+        parts.append(_for_server(server))
+    write_text(output, _HEAD + "".join(part.source for part in parts))
+    doctor = shlex.join(["pytest-jetson", "doctor", *(option for part in parts for option in part.doctor_options)])
+    told = [line for part in parts for line in part.told]
+    print(
+        *told, f"wrote {output}. Next:", f"  {doctor}", f"  pytest {shlex.quote(str(output))} --jetson-save", sep="\n"
+    )
+    return 0
+
+
+def _for_models(arguments: Namespace) -> _Part:
+    engine = _engine(arguments)
     lines, told = [], []
     with board_or_simulation(arguments, arguments.board) as board:
         for source in dict.fromkeys(arguments.models):
@@ -47,13 +88,34 @@ def run(arguments: Namespace) -> int:
             spare = largest if largest == fit.model.layout.n_ctx_train else largest // 2 // CELL_PADDING * CELL_PADDING
             n_ctx = min(_USUAL_CONTEXT, spare or largest)
             name = _literal(fit.model.name.removesuffix(".gguf"))
-            lines.append(f"    pytest.param({_expression(source, output)}, {n_ctx}, id={name}),\n")
+            lines.append(f"    pytest.param({_expression(source, arguments.output)}, {n_ctx}, id={name}),\n")
             told.append(f"{fit.model.name}: n_ctx={n_ctx} (up to {largest} fits {board.name})")
     relative = any("(HERE / " in line for line in lines)
     imports, here = ("from pathlib import Path\n\n", "HERE = Path(__file__).parent\n") if relative else ("", "")
-    write_text(output, _SUITE.format(imports=imports, here=here, models="".join(lines)))
-    print(*told, f"wrote {output}. Next: pytest {output} --jetson-save", sep="\n")
-    return 0
+    keyword = f", engine={_literal(engine)}" if engine else ""
+    text = _MODELS.format(imports=imports, here=here, models="".join(lines), engine=keyword)
+    return _Part(text, told, [f"--engine={engine}"] if engine else [])
+
+
+def _engine(arguments: Namespace) -> str | None:
+    if arguments.engine is None:
+        return "ollama" if all(source.startswith("ollama://") for source in arguments.models) else None
+    engine: str = arguments.engine
+    # With --board the suite is for another machine, whose programs cannot be looked for here.
+    if arguments.board is None:
+        found = choose_engine(engine, Path.cwd())
+        return f"{found.kind}:{found.program}" if os.sep in engine else engine
+    return engine
+
+
+def _for_server(server: StartedServer) -> _Part:
+    command = server.command
+    if command.redact(command.text) != command.text:
+        raise JetsonError("the command holds a key or token, which would be committed. Write $NAME, and export it")
+    keywords = f", model={_literal(server.model)}" if server.model else ""
+    told = [f"warning: {check.message}: {check.fix}" for check in check_command(command.shown, is_jetson=True)]
+    options = [f"--server={command.text}", *([f"--server-model={server.model}"] if server.model else [])]
+    return _Part(_SERVER.format(arguments=_literal(command.text) + keywords), told, options)
 
 
 def _expression(source: str, output: Path) -> str:

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from pytest_jetson.board.board import Board
 from pytest_jetson.engines.child import Failed
-from pytest_jetson.engines.devices import ListsDevices
+from pytest_jetson.engines.devices import Devices, ListsDevices
 from pytest_jetson.engines.transcript import Transcript, keep_log
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.diagnosis import Circumstances, diagnose_crash, diagnose_load
@@ -15,6 +16,7 @@ from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.records.findings import Finding, Refused
 
 _DIAGNOSERS = {"load-failed": diagnose_load, "engine-crashed": diagnose_crash}
+_WANTED_A_GPU = "no usable GPU found"  # llama-server's warning about -ngl
 
 
 class FailureExplainer:
@@ -42,6 +44,16 @@ class FailureExplainer:
         found = failed_start(log, setup, self._kind) or self._ask_the_engine(setup)
         return found.explain(finding) if found else finding
 
+    def server_without_gpu(self) -> Finding | None:
+        """A user's server on a Jetson must have the GPU if its log shows that it tried to."""
+        if not self._transcript or not self._board.can_offload:
+            return None
+        log, setup = self._transcript.text(), GpuSetup.on(self._board)
+        found = failed_start(log, setup, self._kind)
+        if not found and _WANTED_A_GPU in log:
+            found = why_no_gpu(log, setup, self._kind)
+        return found.explain(Finding("cpu-fallback", "the server runs on the CPU")) if found else None
+
     def with_log(self, finding: Finding) -> Finding:
         """Writes the latest process's command and output to a file, which the finding then names."""
         if not self._transcript:
@@ -56,14 +68,19 @@ class FailureExplainer:
         return replace(finding, remedy=f"{finding.remedy}\n{where}".strip())
 
     def _ask_the_engine(self, setup: GpuSetup) -> Diagnosis | None:
-        if not isinstance(engine := self._prepared.engine, ListsDevices):
+        if not (devices := self._devices):
             return None
+        if devices.gpus:
+            causes = ("free some memory: it may have kept layers back to fit", "or a flag hides the device")
+            return Diagnosis(f"the engine left {', '.join(devices.gpus)} unused", causes)
+        found = why_no_gpu(devices.log, setup, self._kind)
+        if found.kind == CPU_ONLY and not self._board.can_offload:
+            return replace(found, causes=("without a GPU, pass n_gpu_layers=0", *found.causes))
+        return found
+
+    @cached_property
+    def _devices(self) -> Devices | None:
         with suppress(Refused, JetsonError):
-            if (devices := engine.list_devices()).gpus:
-                causes = ("free some memory: it may have kept layers back to fit", "or a flag hides the device")
-                return Diagnosis(f"the engine left {', '.join(devices.gpus)} unused", causes)
-            found = why_no_gpu(devices.log, setup, self._kind)
-            if found.kind == CPU_ONLY and not self._board.can_offload:
-                return replace(found, causes=("without a GPU, pass n_gpu_layers=0", *found.causes))
-            return found
+            if isinstance(engine := self._prepared.engine, ListsDevices):
+                return engine.list_devices()
         return None

@@ -137,13 +137,14 @@ class ProcessRunner:
         return session.load_s if isinstance(session, TimesItsLoad) else self._start_took_s
 
     def _offload_finding(self, session: Session) -> Finding | None:
-        if not (settings := self.prepared.settings) or not isinstance(session, ReportsPlacement):
-            return None
-        finding = offload_finding(settings.n_gpu_layers, session.load)
+        if (settings := self.prepared.settings) and isinstance(session, ReportsPlacement):
+            finding = offload_finding(settings.n_gpu_layers, session.load)
+            if finding and not session.load.gpu_layers:
+                finding = self._explainer.explain_lost_gpu(finding)
+        else:
+            finding = self._explainer.server_without_gpu()
         if not finding or finding.is_among(self.context.limits.waive):
             return finding
-        if not session.load.gpu_layers:
-            finding = self._explainer.explain_lost_gpu(finding)
         return self._explainer.with_log(finding)
 
     def _uncounted_bytes(self, load: Load | None, environment: dict[str, str]) -> int:

@@ -53,7 +53,8 @@ class Recipe:
         if engine_kind == "python":
             return self._bindings("--force-reinstall --no-deps ")
         if engine_kind == "ollama":
-            return "install Ollama with its own installer, which adds the CUDA libraries for this JetPack"
+            advice = "install Ollama with its own installer, which adds the CUDA libraries for this JetPack"
+            return f"{advice}. In a container, set JETSON_JETPACK to JetPack's major version"
         return (
             f'CUDACXX={_NVCC} cmake -B build -DGGML_CUDA=on "-DCMAKE_CUDA_ARCHITECTURES={self.architectures}" '
             f"&& cmake --build build -j {self.jobs}"

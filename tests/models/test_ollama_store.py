@@ -73,4 +73,4 @@ def test_a_damaged_store_names_the_cause(tiny, store, manifest, cause):
 def test_init_keeps_the_name(tiny, store, cli):
     store_model(store, f"{LIBRARY}/a/latest", tiny.path)
     cli("init", "ollama://a", f"--output={store / 'test_a.py'}")
-    assert 'pytest.param("ollama://a"' in (store / "test_a.py").read_text()
+    assert 'pytest.param("ollama://a"' in (suite := (store / "test_a.py").read_text()) and 'engine="ollama"' in suite

@@ -50,7 +50,8 @@ class Ollama:
     @cached_property
     def _without_a_model(self) -> tuple[str, str]:
         """The version and the log. `ollama --version` would ask the user's own server, which may be another build."""
-        with closing(OllamaServer(self.program, {}, Supervision(_START_TIMEOUT_S))) as server:
+        variables = {"OLLAMA_DEBUG": "2"}  # Only this level passes on what CUDA says during the search for GPUs.
+        with closing(OllamaServer(self.program, variables, Supervision(_START_TIMEOUT_S))) as server:
             return server.version, server.log
 
 
