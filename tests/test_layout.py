@@ -39,7 +39,7 @@ def test_imports_point_down():
         for top, other, *_ in ([*name.split("."), ""] for name in imports(path)):
             assert top != "pytest" or package == "plugin", path
             if top == "pytest_jetson":
-                assert path.name != "worker.py"
+                assert not path.name.endswith("worker.py")
                 assert other == package or LEVELS.get(other, -1) < LEVELS[package], (path, other)
                 assert package != "gates" or other in ("gates", "records"), (path, other)
 

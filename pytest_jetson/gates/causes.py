@@ -6,7 +6,7 @@ from dataclasses import fields
 
 from pytest_jetson.records.board import CLOCK_SLACK, mode_key
 from pytest_jetson.records.results import Change, Measurement
-from pytest_jetson.records.settings import MISSING_KERNEL, OCCASIONAL_SETTINGS, Settings
+from pytest_jetson.records.settings import CHAT_DEFAULT, LLAMA_DEFAULT, MISSING_KERNEL, OCCASIONAL_SETTINGS, Settings
 from pytest_jetson.records.units import format_mhz
 
 _PLACEMENT = ("device", "GPU layers", "KV cache on the GPU", "graph splits", "prefill splits", MISSING_KERNEL)
@@ -72,13 +72,16 @@ def changed_and_same(
     same = [f"{name} {after[name]}" for name in headlines if name in kept]
     if "build features" in kept:
         same.append("build features")
-    if set(kept) & set(_SETTINGS) and not any(
-        change.what in _SETTINGS or change.what.startswith(("-", "$")) for change in changes
-    ):
+    if set(kept) & set(_SETTINGS) and not any(_is_setting(change.what) for change in changes):
         same.append("settings")
     if new.telemetry and new.board.is_jetson and not {"throttled", "unmonitored"} & set(codes):
         same.append("no throttling")
     return tuple(changes), tuple(same)
+
+
+def _is_setting(name: str) -> bool:
+    """A server's flags and variables are named as -FLAG and $NAME."""
+    return name in _SETTINGS or name.startswith(("-", "$", LLAMA_DEFAULT, CHAT_DEFAULT))
 
 
 def _held_clock_changes(old: Measurement, new: Measurement) -> list[Change]:

@@ -19,6 +19,8 @@ OCCASIONAL_SETTINGS = (
     *("slots", "shared KV cache", "prefill threads", "draft model", "speculation", "projector", "LoRA adapter"),
     "wrapper's flags",
 )
+# How the keys start that hold the defaults of the bindings' `Llama` class.
+LLAMA_DEFAULT, CHAT_DEFAULT = "Llama() ", "create_chat_completion() "
 
 
 def require_count(name: str, value: object, least: int) -> None:

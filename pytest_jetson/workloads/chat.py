@@ -55,7 +55,7 @@ class Chat(Runnable):
 
     def check(self, target: Target) -> None:
         if not issubclass(target.session_type, ServesChat):
-            raise JetsonError(f"{target.kind} cannot chat. Use the llama-server engine")
+            raise JetsonError(f"{target.kind} cannot chat. Use the python or llama-server engine")
         check_concurrency(self.concurrency, target)
 
     def run(self, session: Session, meter: Meter) -> Reading:

@@ -2,21 +2,29 @@
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pytest_jetson.engines.child import LOADING, WARM_UP, Child, Failed, Line
 from pytest_jetson.engines.devices import Devices, read_devices
-from pytest_jetson.engines.llama_cpp import worker
-from pytest_jetson.engines.llama_cpp.account import attention_kernel
+from pytest_jetson.engines.llama_cpp import llama_class, worker
+from pytest_jetson.engines.llama_cpp.account import attention_kernel, read_account
 from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job, settings_in_effect
 from pytest_jetson.engines.llama_cpp.log import enabled_features, read_load
 from pytest_jetson.engines.protocol import SAMPLING, ModelSpec, Supervision
+from pytest_jetson.errors import JetsonError
 from pytest_jetson.records.evidence import Fingerprints, Load, Prediction, Request, Timing
+from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.prompts import Prompt, warm_up_prompt
 from pytest_jetson.records.settings import CACHE_TYPES
 from pytest_jetson.records.workload import Workload
+
+_WORKER = Path(worker.__file__)
+_CHAT_WORKER = _WORKER.with_name("chat_worker.py")
 
 
 class Bindings:
@@ -41,8 +49,8 @@ class Bindings:
         with closing(self.spawn(Supervision(120))) as child:
             return _ask(child, LOADING, do="identify")
 
-    def spawn(self, supervision: Supervision, env: dict[str, str] | None = None) -> Child:
-        return Child([self.program, worker.__file__], supervision, env)
+    def spawn(self, supervision: Supervision, env: dict[str, str] | None = None, script: Path = _WORKER) -> Child:
+        return Child([self.program, str(script)], supervision, env)
 
 
 class BindingsTarget:
@@ -57,7 +65,8 @@ class BindingsTarget:
         return self._engine.identify()
 
     def check(self, workload: Workload) -> None:
-        """The worker can do all that a test can ask for."""
+        if any(prompt.has_image for prompt in workload.prompts):
+            raise JetsonError('the python engine takes no images. Pass engine="llama-server" and mmproj')
 
     def dry_run(self, supervision: Supervision) -> Load | None:
         try:
@@ -72,7 +81,8 @@ class BindingsTarget:
     def start(
         self, workload: Workload, supervision: Supervision, env: dict[str, str] | None = None
     ) -> "BindingsSession":
-        with self._engine.spawn(supervision, env).closed_on_error() as child:
+        script = _CHAT_WORKER if workload.prompts else _WORKER
+        with self._engine.spawn(supervision, env, script).closed_on_error() as child:
             return BindingsSession(child, Job.of(self._spec, workload))
 
     def start_in_turns(self, workload: Workload, supervision: Supervision) -> "BindingsSession":
@@ -83,11 +93,14 @@ class BindingsSession:
     def __init__(self, child: Child, job: Job) -> None:
         self._child, self._job, self._workload = child, job, job.workload
         build = _build(_ask(child, LOADING, do="identify"))
-        reported = _load(child, job, dry_run=False)["settings"]
+        reported = _load_llama_class(child, job) if job.workload.prompts else _load(child, job)["settings"]
         self.load = read_load(child.log)
         self.environment = build | settings_in_effect(job, self.load, **reported)
 
     def warm_up(self) -> None:
+        if self._workload.prompts:
+            self._chat(WARM_UP, warm_up_prompt(self._workload.prompts), 2)
+            return
         if n_prompt := self._job.warm_up_tokens:
             _ask(self._child, WARM_UP, do="prefill", count=n_prompt, depth=0, timed=False)
         if count := min(self._workload.n_gen, 4):
@@ -118,6 +131,17 @@ class BindingsSession:
         answer = _ask(self._child, "a request", do="request", sampling=SAMPLING, **counts)
         return Request(tuple(answer.pop("arrivals_s")), **answer)
 
+    def chat(self, prompts: Sequence[Prompt]) -> list[Request]:
+        return [self._chat("a chat", prompt, self._workload.n_gen) for prompt in prompts]
+
+    def _chat(self, phase: str, prompt: Prompt, n_gen: int) -> Request:
+        options = {"n_gen": n_gen, "seed": SAMPLING["seed"], "prompt_cache": self._workload.prompt_cache}
+        answer = _ask(self._child, phase, do="chat", messages=llama_class.messages_of(prompt), **options)
+        if "refused" in answer:
+            message = f"during {phase}, create_chat_completion raised {answer['refused'][:300]}"
+            raise Failed(Finding("request-failed", message), self._child.log)
+        return Request(tuple(answer.pop("arrivals_s")), **answer)
+
     def fingerprints(self) -> Fingerprints:
         return self._job.fingerprints(self.predict)
 
@@ -140,7 +164,7 @@ def _with_huge_pages() -> dict[str, str]:
     return {**os.environ, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
-def _load(child: Child, job: Job, dry_run: bool) -> dict[str, Any]:
+def _load(child: Child, job: Job, dry_run: bool = False) -> dict[str, Any]:
     asked = job.settings
     settings = vars(asked) | {
         "n_threads": job.n_threads,
@@ -150,6 +174,13 @@ def _load(child: Child, job: Job, dry_run: bool) -> dict[str, Any]:
     }
     tokens = job.tokens(job.workload.context_needed)
     return _ask(child, LOADING, do="load", path=os.fspath(job.path), settings=settings, tokens=tokens, dry_run=dry_run)
+
+
+def _load_llama_class(child: Child, job: Job) -> dict[str, Any]:
+    """Gives the settings that it came to have."""
+    loaded = _ask(child, LOADING, do="load", path=os.fspath(job.path), keywords=llama_class.keywords_of(job))
+    threads = {"n_threads": loaded["constructor"]["n_threads"]}
+    return threads | read_account(child.log) | llama_class.defaults_in_effect(job, loaded)
 
 
 def _ask(child: Child, phase: str, **command: object) -> dict[str, Any]:

@@ -285,13 +285,17 @@ class Worker:
         return {"start_s": start_s, "end_s": end_s, "finite": math.isfinite(sum(logits))}
 
 
-def main() -> None:
+def serve(worker_type: type[Worker]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # An abort would otherwise dump gigabytes.
-    worker = Worker()
+    worker = worker_type()
     for line in sys.stdin:
         command = json.loads(line)
         say(**getattr(worker, command.pop("do"))(**command))
     os._exit(0)
+
+
+def main() -> None:
+    serve(Worker)
 
 
 if __name__ == "__main__":
