@@ -53,9 +53,8 @@ def fit_on(board: Board, source: str, keywords: dict[str, object], min_headroom:
         raise JetsonError("/proc/meminfo gives no MemAvailable here. Name a board with --board")
     progress = partial(print, file=sys.stderr)
     outline = partial(outline_model, base=Path.cwd(), progress=progress)
-    model = replace(
-        outline(source), draft=open_draft(settings, outline), projector=open_projector(mmproj, Path.cwd(), progress)
-    )
+    projector = None if mmproj is None else open_projector(mmproj, Path.cwd(), progress)
+    model = replace(outline(source), draft=open_draft(settings, outline), projector=projector)
     return Fit.from_header(model, settings, room)
 
 

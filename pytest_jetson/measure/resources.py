@@ -25,7 +25,7 @@ class ResourceCache:
     def model(self, source: str | os.PathLike[str]) -> ModelFile:
         return open_model(source, self.base, self._progress)
 
-    def projector(self, source: object) -> Header | None:
+    def projector(self, source: object) -> Header:
         return open_projector(source, self.base, self._progress)
 
     def make_room_for(self, model: ModelFile) -> None:

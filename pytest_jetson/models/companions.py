@@ -16,9 +16,7 @@ def open_draft(settings: Settings, open_source: Callable[[str], ModelOutline]) -
         return None if source is None else open_source(source)
 
 
-def open_projector(source: object, base: Path, progress: Progress) -> Header | None:
-    if source is None:
-        return None
+def open_projector(source: object, base: Path, progress: Progress) -> Header:
     with naming("the projector in mmproj"):
         if not isinstance(source, str | os.PathLike):
             raise JetsonError(f"expected a path or hf://owner/repo/file.gguf, got {source!r}")

@@ -44,7 +44,7 @@ class ModelFile(ModelOutline):
 
     @cached_property
     def sha256(self) -> str:
-        return _sha256(self.header)
+        return files_sha256(self.header)
 
     def has_changed(self) -> bool:
         """Since it was opened. A new link or permission moves only the change time, and then the bytes decide."""
@@ -52,19 +52,17 @@ class ModelFile(ModelOutline):
             stamps = file_stamps(self.header.files)
             if [stamp[:-1] for stamp in stamps] != [stamp[:-1] for stamp in self.stamps]:
                 return True
-            return (
-                stamps != self.stamps and content_sha256(self.header.files, cache_folder() / "digests") != self.sha256
-            )
+            return stamps != self.stamps and files_sha256(self.header) != self.sha256
         except OSError:
             return True
 
     @property
     def draft_sha256(self) -> str | None:
-        return _sha256(self.draft.header) if self.draft else None
+        return files_sha256(self.draft.header) if self.draft else None
 
     @property
     def projector_sha256(self) -> str | None:
-        return _sha256(self.projector) if self.projector else None
+        return files_sha256(self.projector) if self.projector else None
 
     def evict(self) -> bool:
         """Drop its files from the page cache. False if they stayed there."""
@@ -72,7 +70,7 @@ class ModelFile(ModelOutline):
         return page_cache.evict(path for header in headers for path in header.files)
 
 
-def _sha256(header: Header) -> str:
+def files_sha256(header: Header) -> str:
     return content_sha256(header.files, cache_folder() / "digests")
 
 

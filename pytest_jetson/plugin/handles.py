@@ -16,6 +16,7 @@ from pytest_jetson.measure.sampler import Sampler
 from pytest_jetson.measure.solo import measure_solo
 from pytest_jetson.measure.target import PreparedTarget, model_spec, prepare
 from pytest_jetson.models.companions import open_draft
+from pytest_jetson.models.sources import ModelFile
 from pytest_jetson.plugin.inputs import ENGINE, OLD_ENGINE
 from pytest_jetson.plugin.item import ItemState
 from pytest_jetson.records.findings import Finding
@@ -112,13 +113,7 @@ def load_model(state: ItemState, source: str | os.PathLike[str], keywords: Mappi
         settings = Settings.from_keywords(given, context.board.can_offload)
         state.inputs |= {f"model {source}", ENGINE if chosen is None else f"{ENGINE} {chosen}", OLD_ENGINE}
         engine = config.engine if chosen is None else resources.engine(chosen)
-        model, no_projector = resources.model(source), None
-        model = replace(model, draft=open_draft(settings, resources.model))
-        try:
-            model = replace(model, projector=resources.projector(keywords.get("mmproj")))
-        except JetsonError as error:
-            remedy = "give the file that was published with the model. Its name usually starts with mmproj"
-            no_projector = Finding("load-failed", str(error), remedy)
+        model, no_projector = _with_companions(state, resources.model(source), settings, keywords.get("mmproj"))
         spec = model_spec(model, settings, resources.base, (name for name in given if given[name] is not None))
         prepared = prepare(context, model, spec, engine)
         if no_projector:
@@ -127,6 +122,23 @@ def load_model(state: ItemState, source: str | os.PathLike[str], keywords: Mappi
             state.refuse(prepared.fit.refusal(), prepared)
         with naming("--jetson-against"):
             return Model(state, prepared, prepare(context, model, spec, config.against) if config.against else None)
+
+
+def _with_companions(
+    state: ItemState, model: ModelFile, settings: Settings, mmproj: object
+) -> tuple[ModelFile, Finding | None]:
+    """The finding is for a projector that cannot be loaded."""
+    if draft := open_draft(settings, state.resources.model):
+        state.inputs.add(f"model {settings.flags.draft_model}")
+        model = replace(model, draft=draft)
+    if mmproj is None:
+        return model, None
+    state.inputs.add(f"projector {mmproj}")
+    try:
+        return replace(model, projector=state.resources.projector(mmproj)), None
+    except JetsonError as error:
+        remedy = "give the file that was published with the model. Its name usually starts with mmproj"
+        return model, Finding("load-failed", str(error), remedy)
 
 
 class Monitoring:

@@ -11,13 +11,15 @@ from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.resources import ResourceCache
 from pytest_jetson.models.digest import content_sha256
+from pytest_jetson.models.sources import files_sha256
 from pytest_jetson.paths import cache_folder
 from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.records.findings import Refused
 from pytest_jetson.records.limits import as_typed
 
 OF_EVERY_TEST = frozenset({"test", "limits"})
-# The others are the next two, "engine SPEC" for a test's own choice, "program PATH" for a server's, and "model SOURCE".
+# The others are the next two, "engine SPEC" for a test's own choice, "program PATH" for a server's, "model SOURCE"
+# and "projector SOURCE".
 ENGINE, OLD_ENGINE, PROGRAM = "engine", "against", "program"
 
 
@@ -71,6 +73,8 @@ class Inputs:
                 self._shared[name] = self._resources.model(which).sha256
             elif kind == PROGRAM:
                 self._shared[name] = _files_of(which)
+            elif kind == "projector":
+                self._shared[name] = files_sha256(self._resources.projector(which))
             else:
                 engine = self._resources.engine(which) if which else config.engine if kind == ENGINE else config.against
                 self._shared[name] = _build_of(engine) if engine else ""

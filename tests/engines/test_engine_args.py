@@ -110,9 +110,12 @@ def test_a_missing_projector_is_a_failed_load(lab, wrapper):
 
 def test_what_an_engine_cannot_take_is_a_clear_error(lab, tools):
     server = f"engine='llama-server:{tools('b6191', 'llama-server')}'"
+    shared = measure(f"{server}, engine_args='-np 8 -kvu'").replace("measure(32, 8)", "request(32, 8, concurrency=6)")
     lab.suite(f"""
         def test_python(load_gguf): {measure("engine_args='-np 2'")}
         def test_slots(load_gguf): {measure(f"{server}, engine_args='-np 8'")}
+        def test_shared(load_gguf): {shared}
     """)
     failures = lab.gate().failures
-    assert "the python engine takes no engine_args" in failures and "which --parallel divides among 8" in failures
+    assert "the python engine takes no engine_args" in failures
+    assert "n_ctx=280 or more" in failures and "divided among 8 slots" in failures and "among 6 slots" in failures

@@ -67,9 +67,11 @@ class ServerTarget:
         self._program.verify()
         if workload.n_depth and workload.n_prompt:
             raise JetsonError("llama-server cannot time prefill at a depth with its prompt cache off. Pass n_prompt=0")
-        n_ctx, caches = self._spec.settings.n_ctx, self._spec.settings.flags.caches
-        if (needed := caches * (workload.context_needed + _SPARE_CELLS)) > n_ctx:
-            divided = f", which --parallel divides among {caches} slots" if caches > 1 else ""
+        n_ctx, flags = self._spec.settings.n_ctx, self._spec.settings.flags
+        # Each slot has a fixed part of the context, or else those in use share it.
+        parts = flags.caches if flags.caches > 1 else min(workload.concurrency, flags.slots)
+        if (needed := parts * (workload.context_needed + _SPARE_CELLS)) > n_ctx:
+            divided = f", which is divided among {parts} slots" if parts > 1 else ""
             raise JetsonError(f"llama-server needs n_ctx={needed} or more for this workload, got {n_ctx}{divided}")
 
     def start(self, workload: Workload, supervision: Supervision) -> "ServerSession":
