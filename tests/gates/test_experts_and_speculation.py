@@ -7,6 +7,7 @@ import pytest
 from pytest_jetson.engines.llama_cpp.log import read_load
 from pytest_jetson.records.evidence import Prediction
 from pytest_jetson.records.settings import Settings
+from pytest_jetson.workloads.requests import Requests
 from tests.support import made_up
 
 LOGPROBS = tuple(-1.0 - rank / 4 for rank in range(12))
@@ -53,3 +54,9 @@ def test_only_speculation_lets_one_request_pass_the_ceiling(flags, log, expected
     settings = Settings(4096, 0, engine_args=tuple(flags.split()))
     result = made_up.result(decode=(80.0, 80.1, 79.9), settings=settings, load=read_load(log))
     assert codes(result) - {"unmonitored"} == expected
+
+
+def test_requests_in_one_batch_may_together_pass_the_ceiling():
+    samples = {"decode_tok_s": (30.0, 30.1, 29.9), "throughput_tok_s": (200.0, 201.0, 199.0)}
+    result = made_up.result(workload=Requests(512, 128, 16, concurrency=8), samples=samples)
+    assert result.metrics["throughput_tok_s"] > result.metrics["ceiling_tok_s"] and "above-ceiling" not in codes(result)
