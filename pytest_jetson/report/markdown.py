@@ -119,7 +119,8 @@ def _marked(text: str, failed: bool) -> str:
 
 
 def _list(items: Iterable[str]) -> str:
-    return "\n".join(f"- {_text(item)}" for item in items)
+    """The start of an item could also open a heading, a rule or another list."""
+    return "\n".join("- " + re.sub(r"^(\d*)([-+#]|(?<=\d)[.)])", r"\1\\\2", _text(item)) for item in items)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

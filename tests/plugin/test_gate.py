@@ -1,6 +1,7 @@
 """A green test, and each way in which speed turns it red."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -36,7 +37,7 @@ def test_slower_decode_names_the_cause(lab):
     lab.steer(decode=96)
     lab.gate().green()
     lab.steer(decode=90, commit="bbbbbbb")
-    lines = lab.gate().red("decode-slower").failures.splitlines()
+    lines = re.sub(r"\n {4,}", " ", lab.gate().red("decode-slower").failures).splitlines()  # unwrapped
     assert lines[0].startswith("decode-slower: 90.0 tok/s against a baseline of 100.0 (-10.0%, interval")
     assert [line.split()[0] for line in lines[1:]] == ["ceiling", "changed", "same", "where", "next"]
     assert lines[2] == "  changed  llama.cpp aaaaaaa -> bbbbbbb"

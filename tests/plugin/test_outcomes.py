@@ -132,7 +132,7 @@ def test_long_measurements_show_progress(lab, monkeypatch):
     monkeypatch.setattr("pytest_jetson.plugin.progress._QUIET_S", 0)
     lab.suite(f"@pytest.mark.parametrize('n', [1, 2])\ndef test_it(load_gguf, n): {MEASURE}")
     doing = r"round 2 of 2 \(decode was 100.0 tok/s\), python, prefill, about \d+ s left"
-    assert re.search(rf"jetson: {doing} \[test 2 of 2, about \d+ s left in all\]", lab.save().out)
+    assert re.search(rf"jetson: {doing} \[test 2 of 2, about \d+ s left in all\]", " ".join(lab.save().out.split()))
 
 
 def test_saving_records_nothing_beside_a_regression(lab):

@@ -56,6 +56,11 @@ def test_ids_and_metadata_stay_text(cli, tmp_path):
     assert row["test"] == row["model"] == f"'{MARKUP}" and row["decode_tok_s"] == "20.0"
 
 
+def test_a_list_item_opens_no_heading_or_list(cli, tmp_path):
+    path = record(tmp_path / "run.json", result(), board="# big", problems=("oops",))
+    assert "\n- \\# big: oops" in cli("report", path, "--format=markdown").out
+
+
 def test_odd_characters_survive_junit(lab):
     lab.test(f"{LOAD}.measure(8, 0, name='<a & b>\\x1b')")
     assert "<a & b>" in lab.gate().red("no-baseline").failures

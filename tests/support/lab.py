@@ -52,6 +52,13 @@ _PLAN = {
 }
 
 
+class Wrapped(str):
+    """Output in which `in` finds a phrase wherever its lines were broken."""
+
+    def __contains__(self, phrase):
+        return " ".join(phrase.split()) in " ".join(self.split())
+
+
 @dataclass
 class Ran:
     status: int
@@ -73,7 +80,7 @@ class Ran:
 
     @property
     def failures(self):
-        return "\n".join(failure.text for failure in self.junit.iter("failure"))
+        return Wrapped("\n".join(failure.text for failure in self.junit.iter("failure")))
 
     def green(self, *notes):
         assert (self.status, self.codes) == (0, set(notes)), self.out
@@ -88,9 +95,8 @@ class Ran:
         return self
 
     def says(self, *texts):
-        """Wherever its lines were wrapped."""
         for text in texts:
-            assert " ".join(text.split()) in " ".join(self.out.split()), self.out
+            assert text in self.out, self.out
         return self
 
     def refused(self, *texts):
@@ -193,7 +199,7 @@ class Lab:
     def collect(self, status, out):
         record, junit = self.path / "run.json", self.path / "junit.xml"
         fields = json.loads(record.read_text()) if record.exists() else {}
-        return Ran(status, out, fields, ElementTree.parse(junit).getroot() if junit.exists() else None)
+        return Ran(status, Wrapped(out), fields, ElementTree.parse(junit).getroot() if junit.exists() else None)
 
 
 def _heed_signals():
