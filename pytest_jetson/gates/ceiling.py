@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_jetson.gates.gate import Evidence, Need, gate
-from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.findings import Finding, unmonitored
 from pytest_jetson.records.results import Measurement
 from pytest_jetson.records.units import MIB, format_figure, format_percent
 
@@ -26,11 +26,18 @@ def _shares_reads(measurement: Measurement) -> bool:
     return bool((load and load.speculates) or (settings and settings.flags.speculates) or in_a_command)
 
 
+def ceiling_remarks(evidence: Evidence) -> Iterator[str]:
+    if evidence.new.has_own_gpu_memory and "decode_tok_s" in evidence.metrics:
+        yield "no ceiling: this is no Jetson, so give the GPU's bandwidth with --jetson-bandwidth=GB/s"
+
+
 @gate("above-ceiling", _ROOFLINE)
 def ceiling(evidence: Evidence) -> Iterator[Finding]:
     board, metrics, limits = evidence.new.board, evidence.metrics, evidence.limits
     if (fraction := metrics.get("ceiling_fraction")) is None:
-        return  # Nothing was decoded.
+        if "decode_tok_s" in metrics and limits.min_ceiling_fraction is not None:
+            yield unmonitored("below-floor", "the GPU's memory bandwidth is not known", _ROOFLINE.remedy)
+        return
     reached = (
         f"{format_figure(metrics['decode_tok_s'])} tok/s is {fraction:.0%} of the ceiling of "
         f"{format_figure(metrics['ceiling_tok_s'])}"

@@ -29,7 +29,7 @@ def _roofline(measurement: Measurement, decode_tok_s: float | None) -> dict[str,
         figures["ops_per_byte"] = 2 * model.active_parameters / model.bytes_per_token
         if decode_tok_s:
             figures["effective_gb_s"] = decode_tok_s * model.bytes_per_token / 1e9
-    if gb_s := board.bandwidth_gb_s:
+    if (gb_s := board.bandwidth_gb_s) and not measurement.has_own_gpu_memory:
         figures["bandwidth_gb_s"] = gb_s
         if model:
             figures["ceiling_tok_s"] = gb_s * 1e9 / model.bytes_per_token

@@ -73,6 +73,7 @@ def _findings(observation: Observation, evidence: Evidence) -> list[Finding]:
 def _remarks(evidence: Evidence) -> Iterator[str]:
     yield from output.output_remarks(evidence)
     yield from speed.speed_remarks(evidence)
+    yield from ceiling.ceiling_remarks(evidence)
     yield from placement.engine_remarks(evidence)
     yield from memory.memory_remarks(evidence)
     if isinstance(reference := evidence.reference, Superseded) and (reference.replaces_file or reference.measurement):

@@ -60,6 +60,11 @@ class Measurement:
         return max(map(len, self.samples.values()), default=0)
 
     @property
+    def has_own_gpu_memory(self) -> bool:
+        """Off a Jetson we measure the CPU's bandwidth, which says nothing of a graphics card's."""
+        return self.board.bandwidth_source == "measured" and bool(self.load and self.load.gpu_layers)
+
+    @property
     def gated(self) -> list[Metric]:
         """The workload's gated metrics that have samples here."""
         return [metric for metric in self.workload.gated if metric.name in self.samples] if self.workload else []
