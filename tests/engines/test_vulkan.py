@@ -1,6 +1,7 @@
 """Real offloading without a GPU: llama.cpp's Vulkan back end on Mesa's software driver."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,3 +76,12 @@ def test_compare_sees_a_lost_device_that_llama_benchs_columns_hide(program, tiny
             subprocess.run(argv, stdout=file, stderr=file, check=True)
     said = cli("compare", tmp_path / "old", tmp_path / "new", "--json")
     assert said.status == 1 and "cpu-fallback" in said.codes and "Found 0 Vulkan devices" in said.out
+
+
+def test_the_hardware_check_does_not_pass_where_no_engine_has_a_gpu(program, monkeypatch):
+    monkeypatch.delenv(VISIBLE)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    script = Path(__file__).parents[2] / "benchmarks/hardware.py"
+    argv = [sys.executable, script, f"--programs={program('llama-bench').parent}"]
+    ran = subprocess.run(argv, capture_output=True, text=True)
+    assert ran.returncode == 2 and ran.stderr.count("not checked: it sees no GPU") == 3
