@@ -94,7 +94,8 @@ def test_what_a_wrapper_script_adds_is_named(lab, wrapper):
 
 
 def test_a_flag_reaches_llama_bench_and_a_list_of_values_is_refused(lab, wrapper):
-    engine = wrapper("llama-bench", "b6191", "| tee rows.jsonl", prefix="")
+    # Its rows are held back until all of its progress lines have come.
+    engine = wrapper("llama-bench", "b6191", "| tee rows.jsonl | tac | tac", prefix="")
     lab.test(measure("engine_args=['--poll', 7]"))
     lab.gate("--jetson-save", engine).green()
     assert [json.loads(row)["poll"] for row in (lab.path / "rows.jsonl").read_text().splitlines()] == [7, 7]

@@ -40,7 +40,8 @@ def bindings(lab):
 def test_a_changed_default_that_costs_speed_is_red_and_named(lab, bindings, tools):
     lab.test(f"{LOAD}.chat([{PROMPT!r}], n_gen=4)")
     old, new = bindings("old", tools("bindings-0.3.16", "python")), bindings("new", n_ubatch=8, offload_kqv=False)
-    ran = lab.run(f"--jetson-engine={new}", f"--jetson-against={old}", "--jetson-rounds=2")
+    lab.save(f"--jetson-engine={old}").green()
+    ran = lab.gate(f"--jetson-engine={new}")
     ran.red("latency-higher").says("time to first token", "n_ubatch 256 -> 8", "Llama() offload_kqv True -> False")
     assert "settings" not in ran.results[0]["same"] and "output not checked" not in ran.out
 

@@ -37,10 +37,13 @@ def test_each_slot_has_its_own_sliding_window(tiny, flags, cells):
 
 
 def test_a_draft_model_can_be_what_does_not_fit(cli):
-    assert cli("fit", "synthetic:llama-3.2-3b", *ON_A_NANO, "--min-headroom=1GiB").status == 0
-    flags = "--engine-args=--model-draft synthetic:llama-3.2-1b --parallel 2"
-    said = cli("fit", "synthetic:llama-3.2-3b", *ON_A_NANO, "--min-headroom=1GiB", flags)
-    assert said.status == 1 and "+ draft model 1." in said.out and "each of the 2 slots holds 4096 tokens" in said.out
+    alone = "fit", "synthetic:tiny", *ON_A_NANO
+    sizes = cli(*alone, "--json").json
+    needed = sum(sizes[f"{part}_bytes"] for part in ("weights", "kv", "compute", "runtime"))
+    tight = f"--min-headroom={(sizes['available_bytes'] - needed) // MIB - 1}MiB"
+    assert cli(*alone, tight).status == 0
+    said = cli(*alone, tight, "--engine-args=--model-draft synthetic:tiny --parallel 2")
+    assert said.status == 1 and "+ draft model " in said.out and "each of the 2 slots holds 4096 tokens" in said.out
 
 
 def test_a_draft_has_its_own_cache_types(cli):

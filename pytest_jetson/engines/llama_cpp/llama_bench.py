@@ -147,8 +147,10 @@ class BenchSession:
     def _take(self, row: dict[str, Any]) -> None:
         self.environment["llama.cpp"] = row["build_commit"]
         self.environment["build features"] = " ".join(filter(None, (row.get("backends"), row.get("gpu_info"))))
-        repetitions = list(zip(self._marks, row["samples_ns"], strict=True))
+        # A wrapper that pipes the rows can deliver one after the next phase has begun.
+        count = len(row["samples_ns"])
+        repetitions = list(zip(self._marks[:count], row["samples_ns"], strict=True))
         for start_s, nanoseconds in repetitions[_dropped_repetitions(self._job) :]:
             seconds = nanoseconds / 1e9
             self._timings.append(Timing(row["n_prompt"] + row["n_gen"], seconds, start_s, start_s + seconds))
-        self._marks.clear()
+        del self._marks[:count]
