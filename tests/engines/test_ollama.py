@@ -1,5 +1,6 @@
 """The real Ollama, on loopback and with its cloud features off. No test here depends on its speed."""
 
+import base64
 import os
 import signal
 from contextlib import closing, suppress
@@ -19,8 +20,10 @@ from pytest_jetson.records.settings import Settings
 from pytest_jetson.workloads.chat import Chat
 from pytest_jetson.workloads.phases import Phases
 from pytest_jetson.workloads.requests import Requests
+from tests.support.images import write_red_circle
 from tests.support.lab import is_alive, wait_for
 from tests.support.ollama_store import store_model
+from tests.support.projector import write_projector
 
 SETTINGS = Settings(n_ctx=256, n_gpu_layers=0)
 LOAD = 'load_gguf("ollama://smol:135m", n_ctx=256, n_threads=1{})'
@@ -117,13 +120,15 @@ def test_a_reply_that_ends_without_an_error_does_not_pass(start, tiny):
             session.warm_up()
 
 
-def test_a_bare_file_chats_through_its_template_and_is_not_touched(start, smollm):
-    question, before = Prompt(({"role": "user", "content": "Why?"},)), smollm.stat()
-    with start(workload := Chat.of([question], 3, 2, prompt_cache=False)) as session:
-        session.warm_up()
-        first, second = session.chat(workload.prompts)
-    # The mark and the question are 6 or 7 tokens, and the template adds 8.
-    assert {first.n_prompt, second.n_prompt} <= {14, 15} and 3 <= second.n_cached < 8
+def test_a_bare_file_chats_through_its_template_and_a_repeated_image_is_read_again(start, smollm, tmp_path):
+    write_projector(projector := tmp_path / "mmproj.gguf", model_width=576)
+    url = "data:image/png;base64," + base64.b64encode(write_red_circle(tmp_path / "a.png").read_bytes()).decode()
+    question = Prompt(({"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]},))
+    before = smollm.stat()
+    with start(workload := Chat.of([question], 2, 2, prompt_cache=False), projector=projector) as session:
+        replies = session.chat(workload.prompts)
+    # The template's start is 3 tokens, and two marks can begin alike. The image comes after the whole mark.
+    assert 3 <= max(reply.n_cached for reply in replies) < 8 and all(reply.n_prompt > 20 for reply in replies)
     assert smollm.stat().st_ctime_ns == before.st_ctime_ns
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count, cycle, islice
 from typing import Any
 
-from pytest_jetson.records.prompts import WORDS, Message, Prompt
+from pytest_jetson.records.prompts import WORDS, Message, Prompt, new_mark
 
 # A trained model continues a repeating phrase without end. One repeated word would trip Ollama's loop detector.
 _PHRASE = ("red", "green", "blue")
@@ -40,6 +40,14 @@ def words_for(tokens: Iterable[int]) -> str:
 
 def _text(words: Iterable[str]) -> str:
     return "".join(f" {word}" for word in words)
+
+
+def uncached(prompt: Prompt) -> Prompt:
+    """With a mark before all of the user's own. Ollama moves a message's images to its start, in front of any mark."""
+    first = prompt.messages[0]
+    if Prompt((first,)).has_image:
+        return Prompt(({"role": first["role"], "content": new_mark()}, *prompt.messages))
+    return prompt.marked(new_mark())
 
 
 def native_messages(prompt: Prompt) -> list[Message]:

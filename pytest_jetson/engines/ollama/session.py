@@ -11,7 +11,7 @@ from pytest_jetson.engines.ollama import prompts as text
 from pytest_jetson.engines.ollama.server import OllamaServer, Reply
 from pytest_jetson.engines.protocol import SAMPLING
 from pytest_jetson.records.evidence import UNCOUNTED_CACHE, Fingerprints, Load, Prediction, Request, Timing
-from pytest_jetson.records.prompts import MARK_LENGTH, Prompt, new_mark, warm_up_prompt
+from pytest_jetson.records.prompts import MARK_LENGTH, Prompt, warm_up_prompt
 
 # A model's own stop words and penalties would end the phrase that it is to repeat.
 _UNENDING = {"stop": [], "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
@@ -58,7 +58,7 @@ class OllamaSession:
     def chat(self, prompts: Sequence[Prompt]) -> list[Request]:
         if self._workload.prompt_cache:
             return [reply.as_request() for reply in self._chat("a chat", prompts, self._workload.n_gen)]
-        replies = self._chat("a chat", [prompt.marked(new_mark()) for prompt in prompts], self._workload.n_gen)
+        replies = self._chat("a chat", [text.uncached(prompt) for prompt in prompts], self._workload.n_gen)
         for reply in replies:
             # Before the mark comes the start of the template, which stays cached.
             self._require_uncached(reply, reply.n_prompt - MARK_LENGTH)
