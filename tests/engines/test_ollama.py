@@ -158,11 +158,12 @@ def test_work_that_ollama_cannot_do_is_refused(workload, changes, cause):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_no_runner_is_left_after_pytest_is_ended(smollm, lab, ollama, store, tmp_path, cli, number):
-    lab.test(f"{LOAD.format('')}.soak('10min', n_gen=8)")
+def test_no_runner_or_program_beside_is_left_after_pytest_is_ended(smollm, lab, ollama, store, tmp_path, cli, number):
+    beside = "jetson_beside('setsid sleep 600 & echo $$ $! > pids; echo up; wait', ready='up')"
+    lab.test(beside, f"{LOAD.format('')}.soak('10min', n_gen=8)", fixtures="load_gguf, jetson_beside")
     process = lab.start(f"--jetson-engine=ollama:{ollama}")
     wait_for(lambda: any(b"--model" in words for words in processes(tmp_path).values()))
-    started = list(processes(tmp_path))
+    started = [*processes(tmp_path), *map(int, (lab.path / "pids").read_text().split())]
     process.send_signal(number)
     process.communicate(timeout=60)
     if number == signal.SIGKILL:

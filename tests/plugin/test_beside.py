@@ -1,10 +1,8 @@
-import os
-import signal
 import sys
 
 import pytest
 
-from tests.support.lab import MEASURE, is_alive, wait_for
+from tests.support.lab import MEASURE, is_alive
 
 # It has a child outside its process group, and prints as a program with a buffered output does.
 CAMERA = """
@@ -78,15 +76,3 @@ def test_a_program_that_never_gets_ready_is_quoted_without_its_key(lab):
     lab.test("jetson_beside('echo warming; sleep 600', ready='up')", fixtures=FIXTURES)
     ran = lab.run("--jetson-stall-timeout=1s").says("did not print 'up' within 1 s. It last printed: warming")
     assert ran.status == 1
-
-
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_nothing_is_left_after_pytest_is_ended(lab, pids, cli, number):
-    lab.test(START, "pathlib.Path('running').touch()", "time.sleep(600)", fixtures="jetson_beside")
-    process = lab.start()
-    wait_for((lab.path / "running").exists)
-    os.kill(process.pid, number)
-    process.communicate(timeout=60)
-    if number == signal.SIGKILL:
-        assert cli("restore").status == 0
-    assert not any(map(is_alive, pids()))

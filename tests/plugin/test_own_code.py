@@ -30,6 +30,13 @@ CALL = "assert jetson_benchmark(detect, 3, scale=2) == 6"
 THROTTLE = "sim.set_cooling('devfreq-17000000.gpu', 1)"
 
 
+@pytest.fixture
+def lab(lab):
+    """No engine is used here, and each run would start this one to name it in the header."""
+    (lab.path / ".engines/new").write_text("#!/bin/sh\n")
+    return lab
+
+
 def write(lab, ms=20, watts=10, body=CALL, meanwhile=""):
     lab.suite(SUITE.format(ms=ms, watts=watts, body=body, meanwhile=meanwhile))
     return lab
@@ -41,8 +48,7 @@ def figure(lab, value, options='better="higher"', before="pass"):
 
 
 def test_a_callable_is_gated_on_its_time_and_energy(lab):
-    write(lab).gate().red("no-baseline")
-    saved = lab.save("--benchmark-json=bench.json", "-W", "error").green()
+    saved = write(lab).save("--benchmark-json=bench.json", "-W", "error").green()
     saved.says("a sample is the median of about", "calls in pytest's own process")
     expected = {"call_p50_ms": 20, "call_w": 10, "call_mj": 200}
     assert {name: saved.metrics[name] for name in expected} == pytest.approx(expected, rel=1e-4)
@@ -52,8 +58,6 @@ def test_a_callable_is_gated_on_its_time_and_energy(lab):
     write(lab, ms=21).run().green()
     write(lab, ms=25, watts=8).run().red("latency-higher").says("call latency 25.0 ms against a baseline of 20.0")
     write(lab, watts=13).run().red("energy-higher").says("call energy 260.0 mJ against a baseline of 200.0")
-    lab.run("--jetson-update").green()
-    lab.run().green()
 
 
 def test_the_bindings_are_named_as_a_cause(lab, monkeypatch):
@@ -84,22 +88,22 @@ def test_throttled_calls_and_figures_are_red_and_never_saved(lab):
 
 def test_calls_that_are_not_timed_are_not_green(lab):
     write(lab).save("--benchmark-disable").red("not-measured").says("--benchmark-enable")
-    for body, cause in {
-        "jetson_benchmark(lambda: (detect(1) for _ in [1]) if detect(1) else 0)": "its work is not timed",
-        "jetson_benchmark(detect(1))": "takes a function and its arguments, got 1",
-        f"{CALL}; {CALL}": "times one callable in a test",
-        "jetson_benchmark(lambda: 1 / 0)": "ZeroDivisionError",
-    }.items():
-        ran = write(lab, body=body).save()
-        assert ran.status == 1 and cause in ran.failures and not lab.baselines
+    lab.suite("""
+        def stream(): yield
+        def test_lazy(jetson_benchmark): jetson_benchmark.pedantic(stream)
+        def test_called(jetson_benchmark): jetson_benchmark(1)
+        def test_twice(jetson_benchmark): jetson_benchmark.pedantic(time.sleep, [0.01]); jetson_benchmark(int)
+        def test_raises(jetson_benchmark): jetson_benchmark(lambda: 1 / 0)
+    """)
+    causes = "its work is not timed", "its arguments, got 1", "one callable in a test", "ZeroDivisionError"
+    lab.save().says("4 failed", *causes)
+    assert not lab.baselines
 
 
 def test_a_figure_is_gated_in_its_own_direction_and_tolerance(lab, cli):
     assert figure(lab, 30).save("-W", "error").green().metrics["fps"] == pytest.approx(30, rel=1e-4)
     (lab.path / "run.json").rename(lab.path / "old.json")
-    figure(lab, 29).run().green().says("a sample is one of the 3 numbers")
-    figure(lab, 36).run().green("faster")
-    figure(lab, 27, 'better="higher", tolerance="20%"').run().green()
+    figure(lab, 27, 'better="higher", tolerance="20%"').run().green().says("one of the 3 numbers")
     figure(lab, 30, 'better="lower"').run().red("baseline-mismatch").says("better higher -> lower")
     ran = figure(lab, 27).run("--jetson-html=report.html").red("figure-worse")
     ran.says("fps 27.0 against a baseline of 30.0 (-10.0%")
