@@ -98,8 +98,9 @@ def test_a_model_that_stays_on_the_cpu_is_red(smollm, lab, ollama, store):
 
 def test_no_shortcut_of_ollamas_passes_for_speed(start, tmp_path, monkeypatch):
     monkeypatch.setattr(prompts, "openings", lambda: repeat(["the", "and", "for"]))
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:hunter22@127.0.0.1")
     with start(Requests(12, 3, 2)) as session:
-        assert "Ollama cloud disabled: true" in session._server.log
+        assert "Ollama cloud disabled: true" in session._server.log and "hunter22" not in session._server.log
         with pytest.raises(Refused, match=r"request-failed.* took \d+ of a prompt's 12 tokens from its cache"):
             session.requests(2)
         too_long = Prompt(({"role": "user", "content": "word " * 300},))

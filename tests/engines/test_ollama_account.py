@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_jetson.engines.http_client import RequestError, Stream
-from pytest_jetson.engines.ollama.account import is_worth_keeping, read_gpus, read_placement, tokens_read
+from pytest_jetson.engines.ollama.account import read_gpus, read_placement, tokens_read
 from pytest_jetson.engines.ollama.prompts import native_messages, words_for
 from pytest_jetson.engines.ollama.server import read_reply
 from pytest_jetson.gates.reference import Paired
@@ -37,14 +37,13 @@ def test_the_gpus_memory_has_the_last_word_on_placement(on_gpu_mib, layers):
     assert (load.kv_bytes, load.kv_gpu_share, load.graph_splits) == (400 * MIB, 0.75, 2)
 
 
-def test_the_log_tells_gpus_and_tokens_and_keeps_no_password():
+def test_the_log_tells_gpus_and_tokens():
     assert read_gpus('msg="inference compute" id=GPU-1 library=CUDA name=CUDA0 description=Orin x=1') == (
         "CUDA0 (Orin)",
     )
     assert read_gpus('msg="inference compute" id=cpu library=cpu compute="" name=cpu description=cpu') == ()
     assert tokens_read("prompt eval time =     812.11 ms /   391 tokens (    2.08 ms per token)") == 391
     assert tokens_read("       eval time =     100.00 ms /     8 tokens") is None
-    assert not is_worth_keeping('level=INFO msg="server config" env="map[HTTPS_PROXY:http://me:secret@proxy]"')
 
 
 def stream(*events):

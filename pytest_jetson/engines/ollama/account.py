@@ -37,8 +37,8 @@ def starts_a_runner(line: str) -> bool:
 
 
 def is_worth_keeping(line: str) -> bool:
-    """The debug lines would bury a failure's cause, and the configuration can hold a proxy's password."""
-    return (" level=DEBUG " not in line or bool(_SPLITS.search(line))) and 'msg="server config"' not in line
+    """The debug lines would bury a failure's cause."""
+    return " level=DEBUG " not in line or bool(_SPLITS.search(line))
 
 
 def read_placement(log: str, running: Mapping[str, Any], n_layers: int) -> Load:

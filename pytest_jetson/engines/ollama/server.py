@@ -98,7 +98,8 @@ class OllamaServer:
             env = {
                 # CUDA keeps compiled kernels under the home, and would compile them again in every round.
                 "CUDA_CACHE_PATH": str(Path.home() / ".nv" / "ComputeCache"),
-                **os.environ,
+                # It needs no proxy, and would log one's address with its password.
+                **{name: value for name, value in os.environ.items() if not name.upper().endswith("_PROXY")},
                 **_FIXED_VARIABLES,
                 **variables,
                 "HOME": str(home),
