@@ -24,7 +24,7 @@ from pytest_jetson.workloads.protocol import Reading
 from tests.support.made_up import measurement
 
 TRIALS = 2000
-BLANK = measurement(samples={})
+BLANK = measurement(samples={}, model=None)  # Without a model there is no ceiling.
 SLOWER = "decode-slower"
 
 
@@ -40,6 +40,10 @@ class Noise:
             stall = draw.uniform(0.3, 0.7) if draw.random() < self.stall_share else 1
             yield level * stall * math.exp(wander)
             wander = self.carry * wander + math.sqrt(1 - self.carry**2) * draw.gauss(0, self.deviation)
+
+
+def baseline(speeds):
+    return replace(BLANK, samples={"decode_tok_s": tuple(speeds)})
 
 
 def round_of(tok_s):
@@ -161,7 +165,7 @@ def test_one_stalled_round_moves_no_centre_and_a_loose_baseline_says_what_it_can
 
 
 def test_a_stall_costs_a_few_more_rounds_and_spoils_no_interval():
-    gated = run(Solo([100, 50, *STEADY], Stored(measurement(STEADY))))
+    gated = run(Solo([100, 50, *STEADY], Stored(baseline(STEADY))))
     assert (colour(gated), gated.measurement.rounds) == ("green", 6) and max(
         map(abs, gated.comparisons[0].interval)
     ) < 0.01
@@ -169,14 +173,14 @@ def test_a_stall_costs_a_few_more_rounds_and_spoils_no_interval():
 
 @pytest.mark.parametrize("pattern", [(100, 50), (50, 100, 100), (100, 100, 50), (100, 100, 80)])
 def test_a_build_that_stalls_again_and_again_does_not_hide_as_outliers(pattern):
-    assert run(Solo(pattern * 5, Stored(measurement(STEADY)))).failed
+    assert run(Solo(pattern * 5, Stored(baseline(STEADY)))).failed
     assert run(Pairs((100, speed) for speed in pattern * 5)).failed
 
 
 def test_a_real_but_harmless_shift_is_fine():
-    assert colour(run(Solo([26.87, 26.871, 26.869], Stored(measurement([27.06, 27.061, 27.059]))))) == "green"
+    assert colour(run(Solo([26.87, 26.871, 26.869], Stored(baseline([27.06, 27.061, 27.059]))))) == "green"
 
 
 def test_one_round_a_side_decides_nothing():
-    (found,) = judge(Observation(measurement([20])), Stored(measurement([20])), Limits()).comparisons
+    (found,) = judge(Observation(baseline([20])), Stored(baseline([20])), Limits()).comparisons
     assert (found.verdict, found.interval) == ("undecided", None)
