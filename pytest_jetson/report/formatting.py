@@ -137,9 +137,9 @@ def build(environment: Mapping[str, str]) -> str:
 
 
 def builds(results: Sequence[Result]) -> list[str]:
-    """A result without samples, such as a failed load's, may not know its whole build."""
-    measured = (result.measurement for result in results if result.measurement and result.measurement.samples)
-    return list(dict.fromkeys(filter(None, (build(measurement.environment) for measurement in measured))))
+    """Each version once. A result without samples, such as a failed load's, may not know its whole build."""
+    known = [result.measurement.environment for result in results if result.measurement and result.measurement.samples]
+    return list(dict.fromkeys(f"{name} {one[name]}" for name in VERSIONS for one in known if name in one))
 
 
 def figure(result: Result, metric: str) -> str:

@@ -72,8 +72,9 @@ class Series:
 
     @property
     def workload(self) -> str:
-        m = next(iter(self.headline.values())).measurement
-        return m.workload.default_name if m and m.workload else ""
+        result = next(iter(self.headline.values()))
+        workload = result.measurement.workload if result.measurement else None
+        return workload.default_name if workload and workload.counts_text else result.name
 
     @cached_property
     def scale(self) -> Metric:
