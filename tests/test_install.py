@@ -24,7 +24,6 @@ def test_qwen(load_gguf):
     result = model.measure(n_prompt=32, n_gen=16)
     assert result.decode.tok_s > 0
 """
-RECORD = "--jetson-sim=orin-nano-super", "--jetson-mode=15W", "--jetson-save", "--jetson-rounds=1"
 
 
 def run(*argv, cwd, status=0, **env):
@@ -45,6 +44,8 @@ class User:
         (self.suite / "models").mkdir(parents=True)
         shutil.copy(model, self.suite / "models/model.gguf")
         (self.suite / "test_llm.py").write_text(EXAMPLE)
+        # Without power rails, no phase is lengthened for the sensor.
+        self.board = f"--jetson-root={create_board(folder / 'board', 'orin-nano-super', rails=False).root}"
         run(uv, "venv", "-q", "--python", sys.executable, self.venv, cwd=folder)
         self.site_packages = next(self.venv.glob("lib/*/site-packages"))
 
@@ -82,8 +83,8 @@ def test_the_full_install_asks_for_the_bindings_and_runs_the_example(user, way):
     assert "llama-cpp-python>=0.3.2" in user.installed["pytest-jetson"].requires
     # The dependencies are borrowed, to spare another build of llama.cpp.
     (user.site_packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    out = user.run("python", "-m", "pytest", *RECORD, "--jetson-json=run.json")
-    assert "1 passed" in out and "68.3 GB/s" in out
+    out = user.run("python", "-m", "pytest", user.board, "--jetson-save", "--jetson-rounds=1", "--jetson-json=run.json")
+    assert "1 passed" in out and "102.4 GB/s" in out
     assert "<h2>Memory budget</h2>" in user.run("pytest-jetson", "report", "run.json")
 
 
@@ -93,9 +94,7 @@ def test_the_short_install_compiles_nothing_and_gates_a_server(user, tools):
     user.install(package)
     assert "llama-cpp-python" not in user.installed
     engine = f"--jetson-engine=llama-server:{tools('b7700', 'llama-server')}"
-    # Without power rails, no phase is lengthened for the sensor.
-    board = create_board(user.suite / ".board", "orin-nano-super", rails=False)
-    options = f"--jetson-root={board.root}", engine, "--jetson-rounds=3"
+    options = user.board, engine, "--jetson-rounds=3"
     assert "1 passed" in user.run("pytest", *options, "--jetson-rounds=1", "--jetson-save")
 
     # Against a baseline that no machine could reach, the verdict does not depend on this one's speed.
@@ -107,7 +106,7 @@ def test_the_short_install_compiles_nothing_and_gates_a_server(user, tools):
     assert "decode-slower" in (user.suite / "report.html").read_text()
 
     said = user.run("pytest-jetson", "doctor", "--sim=orin-nano-super", status=1)
-    assert "no bindings" in said and "llama-server" in said
+    assert "no bindings" in said and "llama-server" in said and "--no-deps" not in said
 
 
 def test_an_option_selects_the_device_suite_and_a_bare_run_leaves_it_out(tiny, tmp_path):

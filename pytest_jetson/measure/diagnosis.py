@@ -42,7 +42,7 @@ def diagnose_load(log: str, at: Circumstances) -> Diagnosis | None:
         causes = (f"this build lacks that quantisation: {newer}", "the file is damaged")
         return Diagnosis(f"unknown tensor type {found[1] or found[2]}", causes)
     if re.search(r"No module named '?llama_cpp", log):
-        command = at.gpu.recipe.build("python") if at.l4t else "pip install llama-cpp-python"
+        command = at.gpu.recipe.bindings() if at.l4t else "pip install llama-cpp-python"
         other = "or choose an engine that needs none, such as llama-server"
         return Diagnosis("no bindings", (f"install them for that interpreter: {command}", other))
     return (

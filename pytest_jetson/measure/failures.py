@@ -64,7 +64,7 @@ class FailureExplainer:
             where = f"the engine's log could not be kept: {error.strerror}"
         else:
             shown = f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else path
-            where = f"the engine's command and whole log: {shown}"
+            where = f"command and whole log: {shown}"
         return replace(finding, remedy=f"{finding.remedy}\n{where}".strip())
 
     def _ask_the_engine(self, setup: GpuSetup) -> Diagnosis | None:

@@ -48,7 +48,7 @@ def why_no_gpu(log: str, setup: GpuSetup, engine_kind: str) -> Diagnosis:
         return found
     if not _HAS_CUDA.search(log):
         also = access_remedies(setup.closed) if setup.closed else ()
-        return Diagnosis(CPU_ONLY, (f"replace it: {setup.recipe.build(engine_kind)}", *also))
+        return Diagnosis(CPU_ONLY, (f"get a CUDA build: {setup.recipe.build(engine_kind)}", *also))
     return _without_a_device("", setup, engine_kind)
 
 

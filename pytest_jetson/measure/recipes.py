@@ -51,7 +51,7 @@ class Recipe:
     def build(self, engine_kind: str) -> str:
         """How to get a CUDA build of an engine, in place of the present one."""
         if engine_kind == "python":
-            return self._bindings("--force-reinstall --no-deps ")
+            return self.bindings("--force-reinstall --no-deps ")
         if engine_kind == "ollama":
             advice = "install Ollama with its own installer, which adds the CUDA libraries for this JetPack"
             return f"{advice}. In a container, set JETSON_JETPACK to JetPack's major version"
@@ -69,11 +69,12 @@ class Recipe:
             f"ls {_NVCC} /usr/local/cuda/lib64/libcublas.so || sudo apt install nvidia-jetpack",
             self.jetpack.make_venv,
             ". ~/venv/bin/activate && pip install -U pip",
-            self._bindings(),
+            self.bindings(),
             'pip install ".[hub,report]"',
         ]
 
-    def _bindings(self, options: str = "") -> str:
+    def bindings(self, options: str = "") -> str:
+        """Installs them with CUDA, and with their own dependencies."""
         # pip would reuse a cached CPU build, whatever CMAKE_ARGS says.
         return (
             f"CUDACXX={_NVCC} CMAKE_BUILD_PARALLEL_LEVEL={self.jobs} "

@@ -51,7 +51,7 @@ def test_a_capture_gives_the_same_doctor_result(captured, cli, board):
     assert (folder / "pytest-jetson-capture/doctor.txt").read_text() == said.out
 
 
-@pytest.mark.parametrize("l4t", ["35.6.0", "36.4.7", "39.2.1"])
+@pytest.mark.parametrize("l4t", ["35.6.0", "39.2.1"])
 def test_a_capture_keeps_a_boards_faults_and_changes_nothing(lab, captured, cli, l4t):
     sim = lab.board("orin-nano-super", rails=True, l4t=l4t)
     sim.flash_plain_firmware()

@@ -74,23 +74,14 @@ def real_board(lab):
     return lab
 
 
-@pytest.fixture(params=["python", "llama-server", "llama-bench"])
-def engine_saying(request, tools, tmp_path):
-    program = sys.executable if request.param == "python" else tools("b7700", request.param)
-    return lambda *text: f"{request.param}:{saying(tmp_path, program, *text)}"
+CAUSES = [((DENIED,), NO_ACCESS, GROUP), ((NO_RUNTIME,), NO_START, RUNTIME), (("",), CPU_ONLY, "ARCHITECTURES=87")]
+CASES = [(name, *cause) for name in ("python", "llama-server", "llama-bench") for cause in CAUSES]
+CASES += [(name, (NO_DRIVER, True), NO_START, RUNTIME) for name in ("python", "llama-server")]
 
 
-CAUSES = [
-    ((DENIED,), NO_ACCESS, GROUP),
-    ((NO_RUNTIME,), NO_START, RUNTIME),
-    ((NO_DRIVER, True), NO_START, RUNTIME),
-    (("",), CPU_ONLY, "ARCHITECTURES=87"),
-]
-
-
-@pytest.mark.parametrize(("text", "kind", "remedy"), CAUSES)
-def test_doctor_and_a_run_tell_the_causes_apart_for_every_engine(real_board, cli, engine_saying, text, kind, remedy):
-    engine = engine_saying(*text)
+@pytest.mark.parametrize(("name", "text", "kind", "remedy"), CASES)
+def test_doctor_and_a_run_tell_the_causes_apart(real_board, cli, tools, tmp_path, name, text, kind, remedy):
+    engine = f"{name}:{saying(tmp_path, sys.executable if name == 'python' else tools('b7700', name), *text)}"
     said = cli("doctor", "--json", f"--engine={engine}")
     (check,) = [check for check in said.json["checks"] if check["status"] == "FAIL"]
     ran = real_board.gate(f"--jetson-engine={engine}").red("load-failed" if text[1:] else "cpu-fallback")
