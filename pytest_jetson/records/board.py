@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from pytest_jetson.records.findings import Finding
 from pytest_jetson.records.units import format_mhz
@@ -14,6 +15,7 @@ FINISH_UNLOCK = "reboot to unlock them fully, or lock them with --jetson-clocks"
 EMPTY_POOL = "sync; sudo sysctl vm.drop_caches=3  # empties the GPU driver's pool of freed memory; then try again"
 
 
+@lru_cache(maxsize=256)
 def mode_key(name: str) -> str:
     """One spelling for `25w`, `25 W` and `MODE_25W`."""
     return re.sub(r"[\s_-]+", "", re.sub(r"^\s*MODE[\s_-]*(?=.)", "", name.upper()))

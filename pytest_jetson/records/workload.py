@@ -28,7 +28,8 @@ class Workload:
     @property
     def gated(self) -> tuple[Metric, ...]:
         """What is compared with a reference. A workload with nothing here needs no baseline."""
-        return tuple(metric for metric in METRICS.values() if metric.phase in self.phase_tokens)
+        phases = self.phase_tokens
+        return tuple(metric for metric in METRICS.values() if metric.phase in phases)
 
     @property
     def identity(self) -> dict[str, object]:

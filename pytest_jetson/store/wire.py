@@ -4,6 +4,7 @@ Each class mirrors a record, attribute for attribute. To rename an attribute, re
 with `field(name="old_key")`. A new key needs a default, and a line in schema.json.
 """
 
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
@@ -22,6 +23,7 @@ Number = Annotated[float, Meta(ge=-1e18, le=1e18)]
 Positive = Annotated[float, Meta(ge=1e-15, le=1e15)]
 Count = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Column = tuple[Number | None, ...]
+_ALL_POSITIVE = dict[str, Annotated[tuple[Positive, ...], Meta(min_length=1)]]
 _RATES_AND_TIMES = ("_tok_s", "_ms", "_mj", "_mj_per_token", "load_s")  # Their logarithms are taken.
 
 
@@ -179,6 +181,9 @@ class Measurement(Struct, kw_only=True):
     first: FirstBaseline | None = None
 
     def __post_init__(self) -> None:
+        with suppress(ValidationError):  # Nearly all samples are positive, and one call checks those far sooner.
+            self.samples = convert(self.samples, _ALL_POSITIVE)
+            return
         figure = self.workload.figure if self.workload else None
         self.samples = {name: _samples(name, values, name == figure) for name, values in self.samples.items()}
 
