@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gguf
@@ -18,13 +18,16 @@ def interleaved(weights: np.ndarray, head_size: int = 64) -> np.ndarray:
     return weights.reshape(-1, 2, head_size // 2, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
 
 
-def convert(path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _, weights: weights) -> None:
+def convert(
+    path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _, weights: weights, repo: str = REPO
+) -> None:
     config, tokenizer, chat = (
-        json.loads(Path(hf_hub_download(REPO, name)).read_bytes())
+        json.loads(Path(hf_hub_download(repo, name)).read_bytes())
         for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
+    config = config.get("text_config", config)  # SmolVLM's language half has the same layout.
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name(REPO.partition("/")[2])
+    writer.add_name(repo.partition("/")[2])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_embedding_length(config["hidden_size"])
@@ -33,7 +36,7 @@ def convert(path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
@@ -43,19 +46,28 @@ def convert(path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _
     )
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
-    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_eos_token_id(vocabulary[chat["eos_token"]])
     writer.add_chat_template(chat["chat_template"])
-    data = Path(hf_hub_download(REPO, "model.safetensors")).read_bytes()
-    start = 8 + struct.unpack_from("<Q", data)[0]
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for source, entry in json.loads(data[8:start]).items():
-        if name := names.get_name(source, try_suffixes=[".weight"]):
-            first, end = entry["data_offsets"]
-            bf16 = np.frombuffer(data[start + first : start + end], "<u2")
-            weights = (bf16.astype("<u4") << 16).view("<f4").reshape(entry["shape"])
+    for source, weights in checkpoint(repo):
+        if name := names.get_name(source.replace("text_model.", ""), try_suffixes=[".weight"]):
             weights = fault(name, interleaved(weights) if "attn_q" in name or "attn_k" in name else weights)
             stored = kind if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
             writer.add_tensor(name, gguf.quantize(weights, stored), raw_dtype=stored)
+    save(writer)
+
+
+def checkpoint(repo: str) -> Iterator[tuple[str, np.ndarray]]:
+    data = Path(hf_hub_download(repo, "model.safetensors")).read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    for name, entry in json.loads(data[8:start]).items():
+        if name != "__metadata__":
+            first, end = entry["data_offsets"]
+            bf16 = np.frombuffer(data[start + first : start + end], "<u2")
+            yield name, (bf16.astype("<u4") << 16).view("<f4").reshape(entry["shape"])
+
+
+def save(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

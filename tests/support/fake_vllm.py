@@ -31,7 +31,8 @@ def parse(*words):
     add("--max-num-seqs", type=int, default=256)
     add("--speculative-config")
     # These are the stand-in's own.
-    add("--prefill-ms", type=float, default=1, help="for each prompt, one at a time")
+    add("--prefill-ms", type=float, default=1)
+    add("--stagger-ms", type=float, default=0, help="between the starts of requests that arrive together")
     add("--itl-ms", type=float, default=1)
     add("--owned-by", default="vllm")
     add("--fault", default="")
@@ -47,7 +48,13 @@ class Server(ThreadingHTTPServer):
         self.options, self.url = options, f"http://127.0.0.1:{self.server_port}"
         self.bodies, self.cache, self.images_encoded = [], [], []
         self.slots = threading.Semaphore(options.max_num_seqs)
-        self.prefilling, self.closing = threading.Lock(), threading.Event()
+        self.closing, self._mutex, self._last_start_s = threading.Event(), threading.Lock(), 0
+
+    def wait_for_turn_s(self):
+        with self._mutex:
+            now, stagger_s = time.monotonic(), self.options.stagger_ms / 1e3
+            self._last_start_s = self._last_start_s + stagger_s if now < self._last_start_s + stagger_s / 4 else now
+            return self._last_start_s - now
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -68,8 +75,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server, options = self.server, self.server.options
-        data = self.rfile.read(int(self.headers["Content-Length"]))
-        self.received_s, body = time.monotonic(), json.loads(data)
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.bodies.append(body)
         if not self.is_allowed():
             return None
@@ -118,9 +124,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream; charset=utf-8")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        with self.server.prefilling:
-            time.sleep(options.prefill_ms / 1e3)
-        sent, start_s, first_s = 0, time.monotonic(), None
+        time.sleep(self.server.wait_for_turn_s() + options.prefill_ms / 1e3)
+        sent, start_s = 0, time.monotonic()
         for made in range(1, count + 1):
             time.sleep(max(start_s + (made - 1) * options.itl_ms / 1e3 - time.monotonic(), 0))
             if made == 3 and not self.goes_on(fault):
@@ -132,13 +137,13 @@ class Handler(BaseHTTPRequestHandler):
                 choice = {"delta": {"content": text}} if is_chat else {"text": text}
                 if is_chat and not sent:
                     self.event({"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]})
-                first_s, sent = first_s or time.monotonic(), made
+                sent = made
                 self.event({"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": finish}]})
         if body.get("stream_options", {}).get("include_usage") and fault != "no-usage":
             self.event({"choices": [], "usage": usage})
         if options.log:
             with open(options.log, "a") as log:  # noqa: PTH123
-                print(json.dumps({"pid": os.getpid(), "received_s": self.received_s, "first_s": first_s}), file=log)
+                print(json.dumps(usage), file=log)
         self.chunk(b"data: [DONE]\n\n", last=True)
 
     def goes_on(self, fault):
@@ -149,6 +154,8 @@ class Handler(BaseHTTPRequestHandler):
             self.chunk(b"\n", last=True)
         elif fault == "not-json":
             self.chunk(b"<html>Bad Gateway</html>\n", last=True)
+        elif fault == "long-line":
+            self.chunk(b"x" * 3_000_000, last=True)
         elif fault == "cut":
             self.connection.shutdown(socket.SHUT_RDWR)
         elif fault == "dies":
