@@ -24,7 +24,8 @@ from pytest_jetson.engines.redaction import Redactor
 
 LOOPBACK = "127.0.0.1"
 _CONNECT_TIMEOUT_S = 10
-_MOST_BYTES = 16 << 20  # of an answer, or of one line of a stream
+_MOST_BYTES = 16 << 20  # of an answer that is not streamed
+_LONGEST_LINE = 2 << 20  # llama-server's last chunk repeats the prompt.
 _MOST_QUOTED = 400
 _NO_EVENT = (b":", b"event:", b"id:", b"retry:")  # the lines of server-sent events that carry no data
 _T = TypeVar("_T")
@@ -109,21 +110,26 @@ class Client:
 
     def stream(self, path: str, body: object, most_events: int, progressed: Callable[[], None]) -> Stream:
         """POST, and read server-sent events or lines of JSON to their end. An `error` among them is raised."""
-        lines: list[tuple[float, bytes]] = []
+        chunks: list[tuple[float, bytes]] = []
+
+        def take(time_s: float, data: bytes) -> None:
+            if b"error" in data or not data.endswith(b"}"):
+                self._check(data)
+            chunks.append((time_s, data))
+            if len(chunks) > most_events:
+                raise RequestError(f"sent more than {most_events} chunks and did not end its reply")
+            progressed()
+
         with self._exchange("POST", path, json.dumps(body).encode(), None) as exchange:
+            if exchange.response.chunked:
+                exchange.arrivals.take_event = take
             for time_s, line in _lines(exchange):
                 if line.startswith(_NO_EVENT):
                     continue
                 if line.endswith(b"[DONE]"):
                     break
-                data = line.removeprefix(b"data:")
-                if b"error" in data or not data.endswith(b"}"):
-                    self._check(data)
-                lines.append((time_s, data))
-                if len(lines) > most_events:
-                    raise RequestError(f"sent more than {most_events} chunks and did not end its reply")
-                progressed()
-        return Stream(exchange.sent_s, lines, self._quote)
+                take(time_s, line.removeprefix(b"data:"))
+        return Stream(exchange.sent_s, chunks, self._quote)
 
     def close(self) -> None:
         """Break off the requests in flight, so that the server stops working on them."""
@@ -202,13 +208,12 @@ class Client:
 def _lines(exchange: _Exchange) -> Iterator[tuple[float, bytes]]:
     """Each line that is not empty, with the time at which its end arrived."""
     response, arrivals = exchange.response, exchange.arrivals
-    arrivals.reads_ahead = response.chunked
-    pieces = response.read_chunked() if response.chunked else iter(lambda: response.read1(65536), b"")
+    pieces = response.read_chunked(65536) if response.chunked else iter(lambda: response.read1(65536), b"")
     pending = b""
     for piece in pieces:
         *lines, pending = (pending + piece).split(b"\n")
-        if len(pending) > _MOST_BYTES:
-            raise RequestError(f"sent a line of more than {_MOST_BYTES >> 20} MiB")
+        if len(pending) > _LONGEST_LINE:
+            raise RequestError(f"sent a line of more than {_LONGEST_LINE >> 20} MiB")
         for line in lines:
             if line := line.strip():
                 yield arrivals.time_s, line

@@ -16,7 +16,7 @@ from pytest_jetson.records.evidence import Request
 from pytest_jetson.records.prompts import MARK_LENGTH, WORDS, Prompt, new_mark, warm_up_prompt
 
 _COMPLETIONS, _CHAT = "/v1/completions", "/v1/chat/completions"
-_COMMON_IDS = range(300, 1800)  # In any vocabulary these are ordinary tokens.
+_COMMON_IDS = tuple(range(300, 1800))  # In any vocabulary these are ordinary tokens.
 _STANDARD_SAMPLING = {name: SAMPLING[name] for name in ("temperature", "top_p", "seed")}
 
 

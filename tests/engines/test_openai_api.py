@@ -1,6 +1,8 @@
 """The client and the OpenAI-style requests, against the stand-in for vLLM."""
 
 import json
+import random
+import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -71,6 +73,27 @@ def test_tokens_are_counted_by_the_server_however_they_are_chunked(texts, n_gen,
     assert (request.n_gen, request.n_prompt, request.decode_s) == (n_gen, 50, None)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_events_come_out_whole_and_in_order_however_the_network_cuts_them(seed, monkeypatch):
+    draw = random.Random(seed)
+    ending = draw.choice(["\n\n", "\r\n\r\n", "\n"])
+    lines = [f'data: {{"n": {number}}}{ending}'.encode() for number in range(30)]
+    chunks = [part for line in lines for part in draw.choice([[line], [line], [line[:9], line[9:]]])]
+    pieces = [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"]
+    for framed in (b"%x\r\n%s\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]):
+        cut = draw.choice([len(framed), len(framed), len(framed) - 2, draw.randrange(len(framed))])
+        pieces += filter(None, [framed[:cut], framed[cut:]])
+        if draw.random() < 0.2:
+            pieces[-2:] = [b"".join(pieces[-2:])]
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)  # It keeps the pieces apart.
+    monkeypatch.setattr("urllib3.connection.HTTPConnection._new_conn", lambda _: ours)
+    with theirs:
+        for piece in pieces:
+            theirs.send(piece)
+        stream = Client("http://127.0.0.1:1").stream("/", {}, 99, lambda: None)
+    assert [event["n"] for _, event in stream.events] == list(range(30))
+
+
 def test_an_older_llama_server_shows_a_cache_hit_only_in_its_timings():
     assert reply(["a"], 1, timings={"prompt_n": 1, "prompt_ms": 3}).n_cached == 49
 
@@ -114,6 +137,7 @@ def test_so_many_requests_are_in_flight_and_no_more(serve):
         ("unfinished", "after 2 chunks, without a finish_reason"),
         ("not-json", "not JSON: <html>Bad Gateway</html>"),
         ("endless", "more than 88 chunks"),
+        ("long-line", "a line of more than 2 MiB"),
         ("no-usage", "did not count the tokens"),
         ("short", "wrote 6 tokens, not the 12"),
         ("truncates", "read 16 tokens of a prompt of 64"),

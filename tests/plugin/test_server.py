@@ -153,6 +153,25 @@ def test_what_cannot_be_meant_is_an_error_and_stops_nothing(lab):
     assert not other.bodies and not (lab.path / "stopped").exists()
 
 
+def test_the_watchdog_ends_only_a_server_that_we_started(lab):
+    lab.sim.set_memory(100)
+    serve(lab, VLLM)
+    lab.gate().red("wont-fit", "headroom-low").says("the watchdog ended the engine with 100 MiB left")
+    with fake_vllm.serving("--itl-ms=30") as server:
+        serve(lab, url=server.url)
+        assert "ttft_p50_ms" in lab.gate().red("headroom-low", "no-baseline").metrics
+
+
+def test_a_result_is_not_resumed_once_the_servers_program_has_changed(lab):
+    (script := lab.path / "serve").write_text(f'#!/bin/sh\nexec {fake_vllm.COMMAND} --itl-ms 30 "$@"\n')
+    script.chmod(0o755)
+    serve(lab, "./serve --port {port}")
+    lab.gate("--jetson-save", "--jetson-resume").green()
+    lab.gate("--jetson-save", "--jetson-resume").says("1 deselected")
+    script.write_text("#!/bin/sh\nexit 1")
+    lab.gate("--jetson-resume").red("load-failed")
+
+
 def test_a_stop_command_ends_a_server_that_detached_and_its_failure_is_told(lab, containers):
     (lab.path / "start.sh").write_text(
         f"docker run -d --name llm-$1 IMAGE {fake_vllm.COMMAND} --itl-ms 30 --port $PORT"
