@@ -13,6 +13,7 @@ from pytest_jetson.gates.first_baseline import since_first
 from pytest_jetson.gates.published import others_report
 from pytest_jetson.gates.reference import FULL_ROUNDS, Absent, Superseded, stored_if_alike
 from pytest_jetson.gates.verdict import blockers, judge, old_and_new
+from pytest_jetson.records.findings import FINDINGS
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Result, cell_key
 from pytest_jetson.records.units import counted
@@ -38,7 +39,7 @@ def run(arguments: Namespace) -> int:
             tests.setdefault(cell_key(result), []).append(result)
             tests_run.add(result.test)
         for results in tests.values():
-            if reasons := _reasons(results):
+            if reasons := _reasons(results, baselines):
                 refused.append(f"refused {results[0].test} ({results[0].board_title}, {results[0].mode}): {reasons}")
                 continue
             for result in results:
@@ -59,9 +60,15 @@ def run(arguments: Namespace) -> int:
     return 1 if refused or not due else 0
 
 
-def _reasons(results: Sequence[Result]) -> str:
+def _reasons(results: Sequence[Result], baselines: Baselines) -> str:
     """One bad measurement spoils its whole test, as it does in a run that saves."""
     reasons = [reason for result in results for reason in blockers(result)]
+    # The run may not have seen the baseline that it is to replace, nor so the predictions in it.
+    for result in results:
+        with suppress(JetsonError):
+            if (new := result.measurement) and (old := baselines.load(new)):
+                again = judge(observation_of(result), stored_if_alike(old, new), Limits().overridden(result.limits))
+                reasons += [f.code for f in again.findings if f.fails and FINDINGS[f.code].outlasts_update]
     if any(result.baseline == "live" for result in results):
         reasons.append("a live A/B is timed in turns, unlike a baseline")
     if any(result.name and not result.measurement for result in results):

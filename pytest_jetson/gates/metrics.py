@@ -8,17 +8,18 @@ from pytest_jetson.records.units import MIB
 
 
 def derive_metrics(measurement: Measurement) -> dict[str, float]:
-    metrics = {name: _centre(name, values) for name, values in measurement.samples.items()} | measurement.figures
+    metrics = {name: _centre(measurement, name) for name in measurement.samples} | measurement.figures
     metrics |= _roofline(measurement, metrics.get("decode_tok_s")) | _energy(measurement, metrics) | _board(measurement)
     if "first_five_tok_s" in metrics and "last_five_tok_s" in metrics:
         metrics["droop"] = 1 - metrics["last_five_tok_s"] / metrics["first_five_tok_s"]
     return {name: value if isinstance(value, int) else float(f"{value:.6g}") for name, value in metrics.items()}
 
 
-def _centre(name: str, values: tuple[float, ...]) -> float:
+def _centre(measurement: Measurement, name: str) -> float:
+    values = measurement.samples[name]
     if name == "headroom_mib":
         return min(values)
-    return Spread.of(values).centre if min(values) > 0 else fmean(values)
+    return Spread.within(measurement, name).centre if min(values) > 0 else fmean(values)
 
 
 def _roofline(measurement: Measurement, decode_tok_s: float | None) -> dict[str, float]:

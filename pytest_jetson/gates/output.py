@@ -74,7 +74,7 @@ def _routed_change(old: Sequence[Prediction], new: Sequence[Prediction]) -> str 
 def output_remarks(evidence: Evidence) -> Iterator[str]:
     """How far the output was checked, where that is less than in full."""
     new, old = evidence.new, evidence.reference.measurement
-    if not new.model or not new.finite:
+    if not (new.model or "ttft_p50_ms" in new.samples) or not new.finite:
         return
     if old and _of_different_inputs(old, new):
         yield "output not compared: one engine is checked on text, and the other on token ids"
@@ -85,7 +85,7 @@ def output_remarks(evidence: Evidence) -> Iterator[str]:
         yield "output checked for NaN only: there is no fingerprint to compare with"
     elif old and new.long_fingerprint and not old.long_fingerprint:
         yield "output checked on a short prompt only: --jetson-update adds a long one to the baseline"
-    if old and old.fingerprint and new.fingerprint and new.model.has_experts:
+    if old and old.fingerprint and new.fingerprint and new.model and new.model.has_experts:
         yield (
             "output checked for garbage only, as rounding changes a mixture's choice of experts: "
             f"predictions moved by {distance(old.fingerprint, new.fingerprint):.2f} nats"

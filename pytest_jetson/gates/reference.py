@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from pytest_jetson.gates import statistics
 from pytest_jetson.gates.causes import identity_changes
 from pytest_jetson.gates.statistics import Difference, Spread
-from pytest_jetson.records.findings import Finding
+from pytest_jetson.records.findings import REGRESSION, Finding
 from pytest_jetson.records.limits import Limits, RoundRange
 from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.results import Measurement
@@ -39,10 +39,10 @@ class Reference:
     def spread(self, metric: str) -> Spread:
         """More stalls may be set aside here than in a new run: that only raises the standard, and hides no loss."""
         assert self.measurement
-        return Spread.of(self.measurement.samples[metric], rounds_a_stall=3)
+        return Spread.within(self.measurement, metric, rounds_a_stall=3)
 
     def difference(self, metric: str, new: Measurement) -> Difference:
-        return statistics.unpaired_difference(self.spread(metric), Spread.of(new.samples[metric]))
+        return statistics.unpaired_difference(self.spread(metric), Spread.within(new, metric))
 
     def comparable(self, new: Measurement, limits: Limits) -> list[Metric]:
         """The gated metrics that both sides have."""
@@ -103,7 +103,7 @@ class Absent(Reference):
             metric.name
             for metric in new.gated_under(limits)
             if detectable_change(new, metric, limits) > metric.tolerance(limits) / 2
-            or Spread.of(new.samples[metric.name]).may_stall_often
+            or Spread.within(new, metric.name).may_stall_often
         }
 
 
@@ -113,6 +113,7 @@ class Superseded(Absent):
 
     former: Reference = field(default_factory=Absent)
     replaces_file: bool = False
+    settles_losses: bool = True  # False where the user did not ask for an update
 
     @classmethod
     def of(cls, former: Reference, replaces_file: bool) -> "Superseded":
@@ -121,6 +122,9 @@ class Superseded(Absent):
     @property
     def label(self) -> str:
         return "updated" if self.replaces_file else "recorded"
+
+    def settles(self, finding: Finding) -> bool:
+        return finding.settled_by_update and (self.settles_losses or finding.kind != REGRESSION)
 
 
 class Repetitions(NamedTuple):
@@ -138,7 +142,7 @@ class Imported(Reference):
     wording = Wording(if_noisy="put more runs into each file, or widen the tolerance")
 
     def difference(self, metric: str, new: Measurement) -> Difference:
-        sides = [self.spread(metric), Spread.of(new.samples[metric])]
+        sides = [self.spread(metric), Spread.within(new, metric)]
         fewest = min(side.count for side in sides)
         least_deviation = 0.0
         if fewest == 1:
@@ -166,7 +170,7 @@ def stored_if_alike(old: Measurement, new: Measurement) -> Reference:
 
 def detectable_change(baseline: Measurement, metric: Metric, limits: Limits) -> float:
     """The least change for the worse that a later run, as noisy as this baseline, could tell from noise."""
-    spread = Spread.of(baseline.samples[metric.name])
+    spread = Spread.within(baseline, metric.name)
     later = replace(spread, count=max(limits.rounds.most, Limits().rounds.most))
     margin = min(statistics.unpaired_difference(spread, later).margin, 20)
     return -math.expm1(-margin) if metric.higher_is_better else math.expm1(margin)

@@ -125,7 +125,7 @@ def speed_remarks(evidence: Evidence) -> Iterator[str]:
         return
     for metric in new.gated:
         samples = new.samples[metric.name]
-        if not metric.from_sensor and (stalls := Spread.of(samples).stalls):
+        if not metric.from_sensor and (stalls := Spread.within(new, metric.name).stalls):
             yield f"{metric.label}: {stalls} of {len(samples)} rounds set aside as far from the others"
         if metric.from_sensor and old and metric.name not in old.samples:
             yield f"{metric.label} is not gated: there is no old figure to compare with"

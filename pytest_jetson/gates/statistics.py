@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median
 
+from pytest_jetson.records.results import Measurement
+
 # One-sided. It is this strict because the same rounds are looked at again each time one is added.
 CONFIDENCE = 0.9995
 SINGLE_LOOK_CONFIDENCE = 0.99  # For samples to which none can be added, such as the repetitions in a saved file.
@@ -32,6 +34,13 @@ class Spread:
         logs = [math.log(value) for value in values]
         steady = _steady(logs, rounds_a_stall)
         return _spread([logs[index] for index in steady], len(logs) - len(steady))
+
+    @classmethod
+    def within(cls, measurement: Measurement, metric: str, rounds_a_stall: int = _ROUNDS_A_STALL) -> "Spread":
+        values = measurement.samples[metric]
+        if measurement.workload and not measurement.workload.may_stall:
+            return _spread([math.log(value) for value in values])
+        return cls.of(values, rounds_a_stall)
 
     @property
     def centre(self) -> float:

@@ -29,6 +29,8 @@ def judge(observation: Observation, reference: Reference, limits: Limits, outcom
     remarks = [*observation.remarks, *reference.remarks, *(_remarks(evidence) if complete and new.name else ())]
     if outcome.excused:
         waivers |= {finding.code for finding in findings if finding.kind == REGRESSION}
+        if outcome.failed_by_itself:  # Such a test can never save a baseline.
+            waivers.add("no-baseline")
         remarks.append(f"expected to fail: {outcome.excused}")
     changed, same = changed_and_same(old, new, [finding.code for finding in findings]) if old else ((), ())
     return Result(
@@ -66,7 +68,7 @@ def _findings(observation: Observation, evidence: Evidence) -> list[Finding]:
         named = {finding.gate for finding in findings if finding.gate}
         findings += [finding for finding in gate.findings(evidence) if finding.gate not in named]
     if isinstance(reference, Superseded):
-        findings = [finding for finding in findings if not finding.settled_by_update]
+        findings = [finding for finding in findings if not reference.settles(finding)]
     return sorted(findings, key=lambda finding: _KIND_ORDER.index(finding.kind))
 
 

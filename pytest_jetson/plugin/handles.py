@@ -99,7 +99,7 @@ class Model:
         runner = ProcessRunner(state.context, sampler, self._prepared, workload, name)
         if old:
             return measure_pairs(ProcessRunner(state.context, sampler, old, workload, name), runner)
-        reference = state.policy.reference(runner.blank)
+        reference = state.reference(runner.blank)
         return measure_solo(runner, reference), reference
 
     def __repr__(self) -> str:

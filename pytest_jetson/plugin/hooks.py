@@ -71,6 +71,8 @@ class JetsonPlugin:
     def selecting(self, items: list[pytest.Item]) -> Iterator[None]:
         self._session.collected.note(map(plain_id, items))
         self._recorder.suite = self._suite.suite(plain_id(item) for item in items if needs_board(item, True))
+        if self.config.json:
+            self._inputs.note_imports(self._pytest_config.rootpath, items)
         ours = [item for item in items if needs_board(item, self._mode_matters)]
         with benchmark.passing_for_benchmarks(self._pytest_config, ours):
             yield

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.records.findings import Refused
 from pytest_jetson.records.limits import as_typed
 
-OF_EVERY_TEST = frozenset({"test", "limits"})
+OF_EVERY_TEST = frozenset({"test", "limits", "imported code"})
+RUNNING_SERVER = "a server at a URL"  # Nothing shows that it is still the same, so its tests always run again.
 # The others are the next two, "engine SPEC" for a test's own choice, "program PATH" for a server's, "model SOURCE"
 # and "projector SOURCE".
 ENGINE, OLD_ENGINE, PROGRAM = "engine", "against", "program"
+_OURS = Path(__file__).parents[1]  # Which of our own modules are loaded depends on the options.
 
 
 def typed_limits(item: pytest.Item, config: RunConfig) -> dict[str, str]:
@@ -39,6 +42,15 @@ class Inputs:
     def __init__(self, config: RunConfig, resources: ResourceCache) -> None:
         self._config, self._resources = config, resources
         self._shared: dict[object, str] = {}
+        self._imported = ""
+
+    def note_imports(self, root: Path, items: Iterable[pytest.Item]) -> None:
+        """The user's modules that collecting has loaded, conftest.py among them. Test files count for themselves."""
+        names = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+        files = {Path(name) for name in names if isinstance(name, str) and name.startswith(f"{root}/")}
+        own = {file for file in files if "site-packages" not in file.parts and file.is_file()}
+        texts = (file.read_bytes() for file in sorted(own - {item.path for item in items}) if _OURS not in file.parents)
+        self._imported = " ".join(hashlib.sha256(text).hexdigest() for text in texts)
 
     def digests(self, item: pytest.Item, names: Iterable[str]) -> dict[str, str]:
         return {name: self._digest(item, name) for name in sorted(names)}
@@ -59,7 +71,11 @@ class Inputs:
         config = self._config
         if name == "limits":
             limits = {key: value for key, value in typed_limits(item, config).items() if not key.endswith("_timeout")}
-            return sorted(limits.items()), config.board.given
+            return sorted(limits.items()), config.board.given, config.update
+        if name == "imported code":
+            return self._imported
+        if name == RUNNING_SERVER:
+            raise JetsonError(name)
         if name == "test":
             if item.path not in self._shared:
                 self._shared[item.path] = hashlib.sha256(item.path.read_bytes()).hexdigest()

@@ -15,7 +15,7 @@ from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.plugin import is_calling
 from pytest_jetson.plugin.config import RunConfig
 from pytest_jetson.records.board import BoardState
-from pytest_jetson.records.findings import REGRESSION, Finding, Origin, Refused, apply_waivers
+from pytest_jetson.records.findings import REGRESSION, Finding, Refused, apply_waivers
 from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Cell, Measurement, Observation, Outcome, Result
 from pytest_jetson.store.policy import BaselinePolicy, Entry, judge_test
@@ -97,6 +97,9 @@ class ItemState:
             raise JetsonError(f"this test already has a measurement called {name!r}. Give each its own name=")
         self.names.add(name)
 
+    def reference(self, blank: Measurement) -> Reference:
+        return self.policy.reference(blank, self.names)
+
     def deliver(self, observation: Observation, reference: Reference) -> Result:
         """The result as the test sees it. Its last word comes from `results`, once the test has ended."""
         remarks = (*self.config.board.warnings(), *observation.remarks)
@@ -174,9 +177,9 @@ class ItemState:
         prefix = "in an earlier attempt, "
         failing = [finding for result in self._earlier for finding in result.findings if finding.fails]
         standing = tuple(
-            replace(finding, message=prefix + finding.message.removeprefix(prefix), origin=Origin.OBSERVED)
+            replace(finding, message=prefix + finding.message.removeprefix(prefix))
             for finding in failing
-            if finding.kind == REGRESSION
+            if finding.kind == REGRESSION and not (self.config.update and finding.settled_by_update)
         )
         reasons = dict.fromkeys([*(f.code for f in failing), *(r.error for r in self._earlier if r.error)])
         remark = f"run again, after an attempt that failed: {', '.join(reasons)}"

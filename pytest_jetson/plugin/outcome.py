@@ -67,7 +67,7 @@ class OutcomeTracker:
             return  # A subtest's report.
         if report.skipped and hasattr(report, "wasxfail"):
             kept = self._outcome.error if self.failed else ""
-            self._outcome = Outcome(kept, report.wasxfail or "xfail")
+            self._outcome = Outcome(kept, report.wasxfail or "xfail", failed_by_itself=bool(self._outcome.error))
         elif report.skipped:
             self.skipped = True
         if call.when == "teardown":

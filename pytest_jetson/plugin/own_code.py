@@ -61,7 +61,7 @@ class Benchmark:
         measurement = replace(watched, samples={name: tuple(float(f"{x:.6g}") for x in blocks), **watched.samples})
         sample = "one" if len(blocks) == len(values) else f"the mean of about {len(values) / len(blocks):.0f} in a row"
         remarks = f"a sample is {sample} of the {len(values)} numbers that the test gave", *self._remarks()
-        return state.deliver(Observation(measurement, remarks=remarks), state.policy.reference(blank))
+        return state.deliver(Observation(measurement, remarks=remarks), state.reference(blank))
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -101,7 +101,7 @@ class Benchmark:
             message = "--benchmark-disable turns the timing off, so nothing is gated"
             refusal = Finding("not-measured", message, "pass --benchmark-enable")
             state.deliver(Observation(blank, (refusal,), complete=False), Absent())
-        reference = state.policy.reference(blank)
+        reference = state.reference(blank)
         self._watch.stop()
         source = CallSource(state.context, blank, reference, timer.time_calls)
         observation = measure_calls(source, state.context, self._libraries)

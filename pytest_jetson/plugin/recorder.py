@@ -80,6 +80,9 @@ class RunRecorder:
         if not (self._growing and self._growing.add(planned, results, finished)):
             self._start_file()
 
+    def forget_finished(self) -> None:
+        self._finished = []
+
     def finish(self) -> None:
         try:
             if self._path:

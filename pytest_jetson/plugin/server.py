@@ -12,7 +12,7 @@ from pytest_jetson.gates.reference import Reference
 from pytest_jetson.measure.remote import RemoteSource, remote_blank
 from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.plugin.handles import Model
-from pytest_jetson.plugin.inputs import PROGRAM
+from pytest_jetson.plugin.inputs import PROGRAM, RUNNING_SERVER
 from pytest_jetson.plugin.item import ItemState
 from pytest_jetson.records.results import Observation
 from pytest_jetson.workloads.protocol import Runnable
@@ -35,11 +35,13 @@ class Server(Model):
         state = self._state
         if self._is_remote:
             blank = remote_blank(state.context, self._prepared, workload, name)
-            reference = state.policy.reference(blank)
+            reference = state.reference(blank)
             observation = RemoteSource(state.context, self._prepared, blank, reference).measure()
         else:
             observation, reference = super()._observe(workload, name, old)
         remarks = [remark for target in self._targets for remark in target.take_remarks()]
+        if state.config.against and not old:
+            remarks.append("--jetson-against swaps only engines. Give jetson_server the old command as against=")
         return replace(observation, remarks=(*observation.remarks, *remarks)), reference
 
     def __repr__(self) -> str:
@@ -64,6 +66,7 @@ def open_server(
         if gguf is not None:
             state.inputs.add(f"model {gguf}")
         if command is None:
+            state.inputs.add(RUNNING_SERVER)
             return Server(state, [_running(url, model, against, stop, env)], gguf)
         targets: list[_Target] = [_started(state, command, url, model, stop, env)]
         if against is not None:
@@ -89,4 +92,7 @@ def _started(
     first = next(iter(command.words), "")
     if program := shutil.which(command.folder / first if os.sep in first else first):
         state.inputs.add(f"{PROGRAM} {program}")
+    for word in command.words[1:]:  # a script, its settings, or a model
+        if os.path.isfile(path := command.folder / word):  # noqa: PTH113 (A word may be too long for a file's name.)
+            state.inputs.add(f"{PROGRAM} {path}")
     return StartedServer(command, url, model)

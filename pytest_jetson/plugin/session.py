@@ -98,6 +98,7 @@ class SessionHooks:
             if self._session:
                 self._explain_exit_status(self._session.exitstatus)
                 if len(self.recorder.problems) > self._problems_written:
+                    self.recorder.forget_finished()  # Nothing says which test it was, so a resumed run repeats all.
                     summary.write_files(self._config, self.recorder)
                 summary.write_step_summary(self.recorder.run, self._progress.announce)
 

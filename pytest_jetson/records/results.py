@@ -91,6 +91,7 @@ class Outcome:
 
     error: str = ""
     excused: str = ""  # xfail's reason, where pytest let a failure pass
+    failed_by_itself: bool = False  # whether what was excused was more than our findings
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ class Workload:
     """A kind is a frozen dataclass that makes fields of the counts that it uses. The rest keep these values."""
 
     method: ClassVar[str] = ""  # its name in files
+    may_stall: ClassVar[bool] = True  # whether a sample that is far from the others may be the machine's doing
     n_prompt: int = 0
     n_gen: int = 0
     n_depth: int = 0

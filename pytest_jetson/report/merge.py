@@ -9,8 +9,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_jetson.analysis.series import Series, SeriesCollector
 from pytest_jetson.errors import JetsonError
+from pytest_jetson.gates.reference import Absent
+from pytest_jetson.gates.verdict import judge
+from pytest_jetson.records.board import BoardState
 from pytest_jetson.records.findings import Scope
-from pytest_jetson.records.results import Cell, Result, RunRecord, cell_key, series_key
+from pytest_jetson.records.limits import Limits
+from pytest_jetson.records.results import (
+    Cell,
+    Measurement,
+    Observation,
+    Outcome,
+    Result,
+    RunRecord,
+    cell_key,
+    series_key,
+)
 from pytest_jetson.report.removed import RunSummary, was_removed
 
 if TYPE_CHECKING:
@@ -113,8 +126,7 @@ class Merger:
             else:
                 standing.append((result, run))
         results = [result for result, _ in standing]
-        last_of_board = {(run.board, run.unit): run for run in runs}
-        in_force = {run.order: run for run in (*(run for _, run in standing), *last_of_board.values())}
+        in_force = {run.order: run for run in (*(run for _, run in standing), *_not_repeated(runs))}
         passed = {cell: e.run for cell, entries in self._cells.items() for e in entries.values() if not e.results}
         boards = {result.board for result in results} | {run.board[0] for run in passed.values()}
         return Merged(
@@ -147,6 +159,13 @@ class Merger:
             self._notes.setdefault(result.board_title, f"{text}, {_GIVE_LABELS}")
 
 
+def _not_repeated(runs: Sequence[RunSummary]) -> Iterator[RunSummary]:
+    """Runs with problems that no later run has answered. Another job on the same board answers none."""
+    for index, run in enumerate(runs):
+        if run.problems and not any(later.repeats(run) for later in runs[index + 1 :]):
+            yield run
+
+
 def merge(runs: Iterable[RunRecord], expected: Sequence[str] = (), problems: Sequence[str] = ()) -> Merged:
     merger = Merger()
     for run in runs:
@@ -156,7 +175,9 @@ def merge(runs: Iterable[RunRecord], expected: Sequence[str] = (), problems: Seq
 
 def _by_cell(record: RunRecord) -> dict[object, list[Result]]:
     def not_run(cell: Cell) -> Result:
-        return Result(cell.test, "", "none", record.board, cell.mode, record.simulated, error=NOT_RUN, complete=False)
+        board = BoardState(record.board, cell.mode, is_jetson=False, simulated=record.simulated)
+        blank = Observation(Measurement(cell.test, "", "none", board, ""), complete=False)
+        return judge(blank, Absent(), Limits(), Outcome(NOT_RUN))
 
     cells: dict[object, list[Result]] = {}
     for result in (*record.results, *map(not_run, record.pending)):

@@ -61,6 +61,14 @@ class RunSummary:
     def is_of_another_unit(self, other: "RunSummary") -> bool:
         return bool(self.unit and other.unit and self.unit != other.unit)
 
+    def repeats(self, other: "RunSummary") -> bool:
+        """Whether it looked, on the same board, wherever the other did. An early record does not say where."""
+        if (self.board, self.unit) != (other.board, other.unit):
+            return False
+        if self.searched is None or other.searched is None:
+            return True
+        return all(path in self.searched or self.would_have_found(path) for path in other.searched)
+
     def would_have_found(self, test: str) -> bool:
         file = PurePosixPath("/", _file(test))
         searched = any(

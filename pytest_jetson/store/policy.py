@@ -1,6 +1,6 @@
 """Which baseline a measurement is judged against, and when a measurement becomes one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
@@ -40,8 +40,13 @@ class Orphans:
                 with suppress(JetsonError):
                     if self._is_gone(read_label(path)[0]):
                         self._by_folder[folder].append(read_baseline(path))
-        alike = [old for old in self._by_folder[folder] if not identity_changes(renamed(old, new), new)]
+        alike = [old for old in self._by_folder[folder] if is_alike(old, new)]
         return max(alike, key=lambda old: SequenceMatcher(None, old.test, new.test).ratio(), default=None)
+
+
+def is_alike(old: Measurement, new: Measurement) -> bool:
+    names = [[metric.name for metric in side.workload.gated] if side.workload else [] for side in (old, new)]
+    return names[0] == names[1] and not identity_changes(renamed(old, new), new)
 
 
 def renamed(old: Measurement, like: Measurement) -> Measurement:
@@ -53,8 +58,8 @@ class BaselinePolicy:
         self.baselines = baselines
         self._orphans, self._save, self._update = orphans, save, update
 
-    def reference(self, blank: Measurement) -> Reference:
-        """`Superseded` where the measurement is to be saved."""
+    def reference(self, blank: Measurement, begun: Collection[str]) -> Reference:
+        """`Superseded` where the measurement is to be saved. `begun` has the names that its test has used so far."""
         if not blank.workload or not blank.workload.gated:
             return Absent()
         try:
@@ -65,25 +70,37 @@ class BaselinePolicy:
             )
         else:
             if baseline is None:
-                return self._without_baseline(blank)
+                return self._without_baseline(blank, begun)
             former = stored_if_alike(baseline, blank)
         return Superseded.of(former, replaces_file=True) if self._update else former
 
-    def _without_baseline(self, blank: Measurement) -> Reference:
+    def _without_baseline(self, blank: Measurement, begun: Collection[str]) -> Reference:
+        """Recording anew would bury whatever was lost along with a rename, so a like baseline is looked for."""
         missing = f"{self.baselines.path(blank)} does not exist"
-        if not (orphan := self._orphans.most_like(blank)):
+        if not (like := self._under_another_name(blank, begun) or self._orphans.most_like(blank)):
             if self._save or self._update:
                 return Superseded()
             return absent("no-baseline", f"there is nothing to compare with: {missing}", "record it with --jetson-save")
-        whose = f"the like baseline of {orphan.test}, a test that is gone: {self.baselines.path(orphan)}"
+        owner = f"this test's {like.name}" if like.test == blank.test else f"{like.test}, a test that is gone"
+        whose = f"the like baseline of {owner}: {self.baselines.path(like)}"
         if self._update:
-            return Superseded.of(Stored(orphan), replaces_file=False)
-        if self._save:
-            # Recording anew would bury whatever was lost along with the rename.
-            self.baselines.save(renamed(orphan, blank))
-            return Stored(orphan, remarks=(f"carried over {whose}",))
-        remedy = "if the test was renamed, --jetson-save carries that baseline over. --jetson-update records anew"
-        return Stored(orphan, (Finding("no-baseline", f"{missing}, so this is compared with {whose}", remedy),))
+            return Superseded.of(Stored(like), replaces_file=False)
+        if not self._save:
+            remedy = "after a rename, --jetson-save keeps that standard. --jetson-update records anew"
+            return Stored(like, (Finding("no-baseline", f"{missing}, so this is compared with {whose}", remedy),))
+        if like.model and like.test != blank.test:
+            self.baselines.save(renamed(like, blank))
+            return Stored(like, remarks=(f"carried over {whose}",))
+        # It may be of something else altogether, so it does not become the standard. It only keeps out a loss.
+        remarks = (f"compared with {whose}",)
+        return Superseded(like, remarks=remarks, former=Stored(like, remarks=remarks), settles_losses=False)
+
+    def _under_another_name(self, blank: Measurement, begun: Collection[str]) -> Measurement | None:
+        for path, name in self.baselines.of_test(blank.test, blank.board):
+            with suppress(JetsonError):
+                if name not in begun and is_alike(old := read_baseline(path), blank):
+                    return old
+        return None
 
 
 def judge_test(entries: Sequence[Entry], limits: Limits, outcome: Outcome) -> list[Result]:

@@ -22,7 +22,7 @@ def observation_of(result: Result) -> Observation:
     if result.measurement:
         return Observation(result.measurement, result.observed, result.complete)
     # Without evidence, what the run found by itself cannot be worked out again.
-    standing = tuple(finding for finding in result.findings if not finding.settled_by_update)
+    standing = tuple(finding for finding in result.findings if not (result.name and finding.settled_by_update))
     return Observation(_from_metrics(result), standing, result.complete)
 
 

@@ -33,6 +33,7 @@ class Calls(Workload):
 @dataclass(frozen=True)
 class Figure(Workload):
     method = "figure"
+    may_stall = False  # Each of the user's numbers counts, and no more can be asked for.
     figure: str
     better: str
     tolerance: float

@@ -43,6 +43,7 @@ def test_a_regression_that_pytest_benchmark_finds_after_the_session(lab, cli):
         process = lab.start("--benchmark-compare", "--benchmark-compare-fail=min:50%", "--jetson-html=report.html")
     ran = lab.finish(process)
     assert ran.status == 1 and "Performance has regressed" in ran.record["problems"][0]
+    assert ran.record["finished"] == []  # A resumed run would otherwise be green.
     assert (
         cli("report", "run.json", "--check").status == 1 and "has regressed" in (lab.path / "report.html").read_text()
     )
@@ -144,7 +145,7 @@ def test_what_xfail_excused_never_becomes_a_baseline(lab, agreed, cli):
     before = lab.baselines[0].read_bytes()
     lab.test(MEASURE, "assert False", marker="@pytest.mark.xfail")
     assert not agreed(red=False).results[0]["error"] and "failed as expected" in cli("accept", "run.json").out
-    assert agreed("--jetson-update", red=True).codes == {"no-baseline"} and lab.baselines[0].read_bytes() == before
+    assert agreed("--jetson-update", red=False).codes == {"no-baseline"} and lab.baselines[0].read_bytes() == before
 
 
 def test_xfail_does_not_excuse_a_board_in_the_wrong_mode(lab, agreed):
@@ -181,3 +182,14 @@ def test_compare_does_not_take_a_soaks_repetitions_for_rounds(lab, cli):
     lab.run().green()
     said = cli("compare", "old.json", "run.json", "--json")
     assert (said.status, said.json["results"][0]["comparisons"]) == (0, [])
+
+
+def test_a_job_that_could_not_be_collected_is_not_answered_by_another_job(lab, cli):
+    lab.test("pass", fixtures="jetson")
+    (broken := lab.path / "test_other.py").write_text("import no_such_module")
+    lab.run("test_other.py", "--jetson-json=a.json")
+    lab.run("test_llm.py", "--jetson-json=b.json")
+    assert cli("report", "a.json", "b.json", "--check").status == 1
+    broken.write_text("def test_other(jetson): pass")
+    lab.run("test_other.py", "--jetson-json=c.json")
+    assert cli("report", "a.json", "b.json", "c.json", "--check").status == 0

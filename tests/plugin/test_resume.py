@@ -26,6 +26,10 @@ def new_limits(lab):
     return ["--jetson-decode-tolerance=1%"]
 
 
+def new_conftest(lab):
+    (lab.path / "conftest.py").write_text("FRAMES = 2")
+
+
 def new_source(lab):
     path = lab.path / "test_llm.py"
     path.write_text(path.read_text().replace("n_ctx=256", "n_ctx=512"))
@@ -39,6 +43,7 @@ def new_source(lab):
         (new_model, "model m.gguf"),
         (new_limits, "limits"),
         (new_source, "test"),
+        (new_conftest, "imported code"),
     ],
 )
 def test_a_test_whose_input_changed_runs_again(lab, tiny, change, named):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_jetson.records.evidence import Prediction
 from pytest_jetson.records.telemetry import Telemetry
 from pytest_jetson.store.baselines import Baselines
 from tests.support.lab import MEASURE, ON_GPU
@@ -93,3 +94,40 @@ def test_a_cache_that_was_moved_off_the_gpu_on_purpose_can_be_updated(lab):
     lab.gate().red("cpu-fallback")
     lab.save("--jetson-update").green()
     lab.gate().green()
+
+
+def test_a_new_name_for_a_measurement_does_not_bury_a_loss(lab):
+    lab.save()
+    lab.test(MEASURE.replace("n_gen=16", "n_gen=16, name='short'"))
+    lab.steer(decode=80)
+    lab.save().red("decode-slower").says("the like baseline of this test's pp32-tg16")
+    assert len(lab.baselines) == 1
+
+
+def figure_test(lab, name, numbers):
+    lab.suite(f"def test_{name}(jetson_benchmark): jetson_benchmark.figure('fps', {numbers}, better='higher')")
+
+
+def test_a_like_baseline_without_a_model_keeps_out_a_loss_and_is_never_copied(lab):
+    figure_test(lab, "old", "[30] * 5")
+    lab.save()
+    figure_test(lab, "new", "[20] * 5")
+    lab.save().red("figure-worse")
+    figure_test(lab, "new", "[300] * 5")
+    assert lab.save().green().results[0]["baseline"] == "recorded"
+    figure_test(lab, "new", "[300] * 80 + [30] * 20")  # No stretch of a user's numbers passes for a stall.
+    assert lab.run().status == 1
+
+
+def test_a_change_that_was_tried_twice_can_be_accepted(lab, cli):
+    figure_test(lab, "it", "[30] * 5")
+    lab.save()
+    figure_test(lab, "it", "[20] * 5")
+    assert lab.run("-p", "pytest_rerunfailures", "--reruns=1").status == 1 and cli("accept", "run.json").status == 0
+
+
+def test_accept_refuses_output_that_differs_from_the_baseline_that_it_would_replace(cli, tmp_path):
+    sound, garbage = ((Prediction((1, 2), logprobs),) for logprobs in ((-0.5, -1.0), (-5.0, -6.0)))
+    before = (path := Baselines(tmp_path / "b").save(measurement(fingerprint=sound))).read_bytes()
+    said = cli("accept", record(tmp_path / "run.json", result(fingerprint=garbage)), f"--baselines={tmp_path}/b")
+    assert said.status == 1 and "wrong-output" in said.out and path.read_bytes() == before
