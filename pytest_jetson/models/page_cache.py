@@ -1,11 +1,13 @@
 """Drops files from the kernel's page cache, which needs no root."""
 
+import ctypes
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 _PROBES = 8
+_RWF_NOWAIT = 8  # Linux's flag for a read that fails rather than go to the disk.
 
 
 def evict(paths: Iterable[Path]) -> bool:
@@ -26,8 +28,13 @@ def _stays_cached(descriptor: int) -> bool:
     return sum(_is_cached(descriptor, size * index // _PROBES) for index in range(_PROBES)) > _PROBES // 2
 
 
+class _Buffer(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_void_p), ("size", ctypes.c_size_t))
+
+
 def _is_cached(descriptor: int, offset: int) -> bool:
-    try:
-        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) > 0
-    except BlockingIOError:
-        return False
+    """Through libc, since conda's and uv's builds of Python lack the flags of os.preadv. False where it cannot tell."""
+    byte = ctypes.c_char()
+    buffer = _Buffer(ctypes.addressof(byte), 1)
+    read = getattr(ctypes.CDLL(None), "preadv2", None)
+    return bool(read and read(descriptor, ctypes.byref(buffer), 1, ctypes.c_int64(offset), _RWF_NOWAIT) > 0)

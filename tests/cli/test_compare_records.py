@@ -31,7 +31,7 @@ def test_a_ci_record_is_compared_and_accepted_without_measuring_again(lab, cli):
 
 @pytest.mark.parametrize(
     ("code", "fault"),
-    [("swapping", "sim.set_memory(6100, swap_used_mib=900)"), ("throttled", "sim.set_cooling('devfreq', 1)")],
+    [("swapping", "sim.set_memory(6100, swapped_in_mib=900)"), ("throttled", "sim.set_cooling('devfreq', 1)")],
 )
 def test_a_baseline_that_was_saved_with_a_waiver_is_a_standard_offline_too(lab, cli, code, fault):
     lab.steer(at_decode=fault)

@@ -78,7 +78,9 @@ def test_nothing_is_left_after_closing(tmp_path, text):
 
 def test_a_command_may_clean_up_after_sigterm(tmp_path, monkeypatch):
     monkeypatch.setattr(commands, "_GRACE_S", 60)
-    with closing(Command.parse("trap 'sleep 0.1 && touch clean' TERM; echo; sleep 600 & wait", tmp_path).start()) as it:
+    with closing(
+        Command.parse("trap 'sleep 0.1 && touch clean' TERM; (echo; exec sleep 600) & wait", tmp_path).start()
+    ) as it:
         it.process.stdout.readline()
     assert (tmp_path / "clean").exists()
 
