@@ -94,7 +94,7 @@ def test_the_short_install_compiles_nothing_and_gates_a_server(user, tools):
     user.install(package)
     assert "llama-cpp-python" not in user.installed
     engine = f"--jetson-engine=llama-server:{tools('b7700', 'llama-server')}"
-    options = user.board, engine, "--jetson-rounds=3"
+    options = user.board, engine
     assert "1 passed" in user.run("pytest", *options, "--jetson-rounds=1", "--jetson-save")
 
     # Against a baseline that no machine could reach, the verdict does not depend on this one's speed.

@@ -120,4 +120,4 @@ def test_two_boards_and_a_reboot_make_one_report_and_a_lost_board_costs_only_its
     done, report = rack.run("25W,3")
     assert done.returncode == 1 and "nx: " in done.stderr
     assert rack.measured("nano") == {("orin-nano-super", "25W")} and "reboot-required" in report
-    assert "<b>nx</b> was expected, and has no record" in report
+    assert "nx has no record" in report
