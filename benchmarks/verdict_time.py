@@ -23,6 +23,7 @@ if __name__ == "__main__":
             ran = {side is theirs: timed(*side, cwd=folder) for side in sides[:: -1 if turn % 2 else 1]}
             assert "pp512-tg128" in ran[False].out and ran[True].status == 0
             pairs.append((ran[False].seconds, ran[True].seconds))
+            print(f"{pairs[-1][0]:.1f} s against {pairs[-1][1]:.1f} s", flush=True)
     ratio, listed = median(a / b for a, b in pairs), ", ".join(f"{a:.0f} s to {b:.0f} s" for a, b in pairs)
     target(f"three rounds take {ratio:.2f}x as long as llama-bench -r 5: {listed} (0.8x at most)", ratio <= 0.8)
     finish()
