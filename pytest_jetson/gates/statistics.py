@@ -110,7 +110,9 @@ def _welch_margin(old: Spread, new: Spread, confidence: float) -> float:
     if not parts:
         return 0.0
     variance = sum(part for part, _ in parts)
-    return _margin(variance, variance**2 / sum(part**2 / degrees for part, degrees in parts), confidence)
+    degrees = variance**2 / sum(part**2 / own_degrees for part, own_degrees in parts)
+    # With one degree of freedom, as from two rounds, the bound is so wide that even a tenfold loss stays undecided.
+    return _margin(variance, max(degrees, 2), confidence)
 
 
 def paired_difference(old: Sequence[float], new: Sequence[float]) -> Difference:

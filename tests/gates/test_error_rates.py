@@ -184,3 +184,7 @@ def test_a_real_but_harmless_shift_is_fine():
 def test_one_round_a_side_decides_nothing():
     (found,) = judge(Observation(baseline([20])), Stored(baseline([20])), Limits()).comparisons
     assert (found.verdict, found.interval) == ("undecided", None)
+
+
+def test_a_baseline_of_two_rounds_can_still_show_a_large_loss():
+    assert colour(run(Solo([50, 50.1, 49.9] * 4, Stored(baseline([99, 101]))))) == SLOWER

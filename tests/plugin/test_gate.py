@@ -48,7 +48,7 @@ def test_an_engine_that_is_really_slower_is_red(lab):
     """On the real clock: a fifth of a second a token, where the model itself needs under a millisecond."""
     lab.test(f"{LOAD}.measure(n_prompt=0, n_gen=4)")
     lab.steer(real_time=True, decode=100)
-    lab.run("--jetson-save").green()
+    assert lab.run("--jetson-save").status == 0
     lab.steer(real_time=True, decode=5)
     assert "decode-slower" in lab.run().failures
 

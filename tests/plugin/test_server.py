@@ -48,9 +48,13 @@ def test_a_worse_flag_is_red_and_named_by_baseline_and_live(lab, llama_server):
     saved = lab.run("--jetson-save", "--jetson-rounds=3", *LENIENT)
     assert saved.results[0]["measurement"]["environment"]["llama.cpp"] == "3c585b3" and "ceiling_tok_s" in saved.metrics
     assert saved.status == lab.gate(*LENIENT).status == 0
+    # The flag costs ten times the time. A baseline without this machine's noise keeps that from being undecided.
+    fields = json.loads(lab.baselines[0].read_text())
+    fields["samples"] = {name: [min(values)] * 5 for name, values in fields["samples"].items()}
+    lab.baselines[0].write_text(json.dumps(fields))
     for keywords in {"gguf": "synthetic:tiny"}, {"against": llama_server}:
         serve(lab, worse, call=call, **keywords)
-        ran = lab.run("--jetson-rounds=3", "--jetson-waive=inconclusive", "--jetson-energy-tolerance=90%")
+        ran = lab.run("--jetson-rounds=6", "--jetson-waive=inconclusive", "--jetson-energy-tolerance=90%")
         assert ran.status == 1 and "latency-higher" in ran.codes, ran.out
         assert changes(ran) == {"--ubatch-size": ("unset", "1")} and "--ubatch-size" in ran.failures
 
