@@ -106,7 +106,8 @@ def _signal_and_wait(started: Started, number: signal.Signals, timeout_s: float)
     while members := processes_of(started):
         # What a wrapper starts after SIGTERM is its own cleaning up, and is left to finish.
         if not signalled or number == signal.SIGKILL:
-            for process in set(members) - signalled:
+            # Oldest first: a wrapper that saw its child die before it got the signal would exit without cleaning up.
+            for process in sorted(set(members) - signalled, key=lambda each: (each.start_ticks, each.pid)):
                 with suppress(ProcessLookupError, PermissionError):  # Under sudo, only a stop command can end it.
                     os.kill(process.pid, number)
                     os.kill(process.pid, signal.SIGCONT)

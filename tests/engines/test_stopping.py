@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -76,8 +77,11 @@ def test_nothing_is_left_after_closing(tmp_path, text):
     assert not is_alive(pid) and not list(journal_folder().iterdir()) and not list(tmp_path.glob("docker/*.json"))
 
 
-def test_a_command_may_clean_up_after_sigterm(tmp_path, monkeypatch):
+@pytest.mark.parametrize("attempt", range(5))  # Each has other pids, and so another order in a set.
+def test_a_command_may_clean_up_after_sigterm_however_slowly_we_signal(tmp_path, monkeypatch, attempt):
     monkeypatch.setattr(commands, "_GRACE_S", 60)
+    kill_now = os.kill
+    monkeypatch.setattr(os, "kill", lambda *arguments: (kill_now(*arguments), time.sleep(0.02)))
     with closing(
         Command.parse("trap 'sleep 0.1 && touch clean' TERM; (echo; exec sleep 600) & wait", tmp_path).start()
     ) as it:
