@@ -184,7 +184,7 @@ class Board:
 
     @cached_property
     def _measured_gb_s(self) -> float | None:
-        return host.measure_bandwidth_gb_s(self.sensors().memory.available_bytes())
+        return host.measure_bandwidth_gb_s(self.sensors().memory.available_bytes(), host.cpu_cache_bytes(self.root))
 
     def _cuda_cores(self, mode: Mode | None) -> int | None:
         mask = mode.masks.get("TPC_PG_MASK") if mode else None

@@ -1,5 +1,6 @@
 """The CPU's cache, and the memory bandwidth of a machine that has no EMC clock to read."""
 
+import os
 import re
 import subprocess
 import sys
@@ -25,8 +26,10 @@ print(size / min(times) / 1e9)
 """
 
 
-def measure_bandwidth_gb_s(available_bytes: int | None) -> float | None:
-    size = min(GIB, (available_bytes or GIB) // 4)
+def measure_bandwidth_gb_s(available_bytes: int | None, cache_bytes: int | None) -> float | None:
+    # Far more than the caches hold, and no more than that: a virtual machine takes seconds to hand out a GiB.
+    enough = max(8 * (cache_bytes or GIB), 64 * MIB * len(os.sched_getaffinity(0)))
+    size = min(enough, GIB, (available_bytes or GIB) // 4)
     try:
         return round(float(subprocess.check_output([sys.executable, "-c", _PROBE, str(size)], timeout=60)), 1)
     except (OSError, ValueError, subprocess.SubprocessError):

@@ -4,6 +4,7 @@ Beyond the few methods that all have, a target or session offers only those of t
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -124,7 +125,8 @@ class Target(Protocol):
 
 @runtime_checkable
 class TakesTurns(Protocol):
-    def start_in_turns(self, workload: Workload, supervision: Supervision) -> TurnSession: ...
+    def launch(self, workload: Workload, supervision: Supervision) -> AbstractContextManager[Callable[[], TurnSession]]:
+        """Start a process without waiting for it, so that a pair's two start at once. Gives what loads its model."""
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TypeVar
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
@@ -38,6 +39,9 @@ class ProcessRunner:
         self.label = prepared.target.kind  # in progress lines
         self.telemetry = TelemetryAccumulator(context.state)
         self._explainer = FailureExplainer(context.board, prepared)
+        self.supervision = Supervision(
+            context.limits.stall_timeout, self._tick, context.activity.heard, self._explainer.follow, self._evict
+        )
         self._is_cold = False  # whether the last start began with the model out of the page cache
         self._start_took_s = 0.0
 
@@ -45,10 +49,11 @@ class ProcessRunner:
         """One fresh process, alone on the board."""
         session = fingerprints = ending = lowest_bytes = None
         reading, waived = Reading(), []
+        start = partial(self.prepared.target.start, self.workload, self.supervision)
         try:
             waived += self.wait_until_idle()
             try:
-                with self.sampler.recording(self.telemetry), closing(self.start(self.prepared.target.start)) as session:
+                with self.sampler.recording(self.telemetry), closing(self.start(start)) as session:
                     waived += self.context.tolerate(self._offload_finding(session))
                     self.warm_up(session)
                     reading = work(session, self)
@@ -80,15 +85,11 @@ class ProcessRunner:
     def wait_until_idle(self) -> list[Finding]:
         return self.context.wait_until_idle(lambda: self.sampler.sample().gpu_load)
 
-    def start(self, start: Callable[[Runnable, Supervision], S]) -> S:
+    def start(self, start: Callable[[], S]) -> S:
         self._evict()
         began_s = time.monotonic()
         with self.phase("load"):
-            context, follow = self.context, self._explainer.follow
-            supervision = Supervision(
-                context.limits.stall_timeout, self._tick, context.activity.heard, on_start=follow, evict=self._evict
-            )
-            session = start(self.workload, supervision)
+            session = start()
         self._start_took_s = time.monotonic() - began_s
         return session
 

@@ -90,7 +90,7 @@ def test_a_real_boards_capture_is_measured_as_a_simulation_and_never_switched(la
 
 def test_this_machine_can_be_captured(captured, monkeypatch):
     monkeypatch.delenv("PYTEST_JETSON_ROOT", raising=False)
-    monkeypatch.setattr("pytest_jetson.board.host.measure_bandwidth_gb_s", lambda _: 10.0)
+    monkeypatch.setattr("pytest_jetson.board.host.measure_bandwidth_gb_s", lambda *_: 10.0)
     folder = captured()
     assert "MemAvailable" in (folder / "proc/meminfo").read_text()
     assert "pytest-jetson: 0." in (folder / "pytest-jetson-capture/versions.txt").read_text()

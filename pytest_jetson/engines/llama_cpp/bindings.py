@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -78,15 +78,15 @@ class BindingsTarget:
         except Failed:
             return None  # The real load fails in the same way, and is the one to explain it.
 
-    def start(
-        self, workload: Workload, supervision: Supervision, env: dict[str, str] | None = None
-    ) -> "BindingsSession":
-        script = _CHAT_WORKER if workload.prompts else _WORKER
-        with self._engine.spawn(supervision, env, script).closed_on_error() as child:
+    def start(self, workload: Workload, supervision: Supervision) -> "BindingsSession":
+        with self._engine.spawn(supervision, script=_script_for(workload)).closed_on_error() as child:
             return BindingsSession(child, Job.of(self._spec, workload))
 
-    def start_in_turns(self, workload: Workload, supervision: Supervision) -> "BindingsSession":
-        return self.start(workload, supervision, None if self._spec.settings.offloads else _with_huge_pages())
+    @contextmanager
+    def launch(self, workload: Workload, supervision: Supervision) -> Iterator[Callable[[], "BindingsSession"]]:
+        env = None if self._spec.settings.offloads else _with_huge_pages()
+        with closing(self._engine.spawn(supervision, env, _script_for(workload))) as child:
+            yield partial(BindingsSession, child, Job.of(self._spec, workload))
 
 
 class BindingsSession:
@@ -153,6 +153,10 @@ class BindingsSession:
     def close(self) -> None:
         self._child.close()
         self.environment |= attention_kernel(self._child.log)
+
+
+def _script_for(workload: Workload) -> Path:
+    return _CHAT_WORKER if workload.prompts else _WORKER
 
 
 def _with_huge_pages() -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A live A/B: the old engine and the new, measured in one run and judged by their paired ratios."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 from pytest_jetson.engines.llama_cpp.log import ran_out_of_memory
@@ -23,7 +23,7 @@ class _Crowded(Exception):
 
 
 class PairSource:
-    """A fresh pair of processes is one sample. Which of the two starts first alternates."""
+    """A fresh pair of processes is one sample. Which of the two loads first alternates."""
 
     noun = "pair"
 
@@ -82,12 +82,15 @@ class PairSource:
     ) -> tuple[Reading, Reading]:
         sampler = self._new.sampler
         with sampler.recording(self._new.telemetry, judge_memory=False), ExitStack() as stack:
-            sides: list[Side] = []
+            loads, sides = [], list[Side]()
             for runner in order:
-                target, is_old = runner.prepared.target, runner is self._old
+                target = runner.prepared.target
                 assert isinstance(target, TakesTurns)
+                loads.append(stack.enter_context(target.launch(runner.workload, runner.supervision)))
+            for runner, load in zip(order, loads, strict=True):
+                is_old = runner is self._old
                 with _blaming(is_old, crowded=bool(sides)):
-                    session = stack.enter_context(closing(runner.start(target.start_in_turns)))
+                    session = runner.start(load)
                     runner.warm_up(session)
                 blamed = _blaming(is_old, crowded=True)
                 steps = blamed(session.prefill_turn), blamed(session.decode_turn), blamed(session.request)
