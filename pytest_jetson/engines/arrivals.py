@@ -10,24 +10,28 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from http.client import HTTPResponse
+from ssl import SSLSocket
 from typing import Any
+
+from pytest_jetson.engines.napping import END_OF_A_CHUNK, MORE_FOLLOWS, NappingReader, Piece
 
 # One whole HTTP chunk that holds one JSON event. The parser is spared these: the rest is well-formed without them.
 _ONE_EVENT = re.compile(rb"[0-9a-fA-F]+\r\n(?:data: ?)?(\{.*\})\n\n?\r\n")
-_END_OF_A_CHUNK = b"\n\r\n"
-_MORE_FOLLOWS = (b"}\n\n\r\n", b"}\n\r\n")  # A chunked response cannot end so, and waiting for more is safe.
 _BATCH_S = 0.5  # The supervisor hears of progress only this often.
 _MOST_PIECES = 64
 
 
 class Arrivals(io.RawIOBase):
-    """Stands in for the socket of one response."""
+    """Stands in for the socket of one response. With `n_chunks`, not every chunk needs a time of its own."""
 
-    def __init__(self, connected: socket.socket) -> None:
-        self._receive = connected.recv
+    def __init__(self, connected: socket.socket, n_chunks: int = 0) -> None:
+        self._receive: Callable[[], list[Piece]] = partial(_receive_at_once, connected)
+        if n_chunks and not isinstance(connected, SSLSocket):
+            self._receive = NappingReader(connected, n_chunks)
         self._keep_open = connected.makefile("rb", buffering=0)  # http.client closes a socket that it will not reuse.
-        self._pieces: deque[tuple[float, bytes]] = deque()
+        self._pieces: deque[Piece] = deque()
         self._is_between_chunks = False
         self.time_s = 0.0  # when the bytes that the parser was last given had arrived
         self.take_event: Callable[[float, bytes], None] | None = None  # Set it only for a chunked response.
@@ -55,19 +59,23 @@ class Arrivals(io.RawIOBase):
         if len(data) > len(buffer):
             self._pieces.appendleft((self.time_s, data[len(buffer) :]))
             data = data[: len(buffer)]
-        self._is_between_chunks = data.endswith(_END_OF_A_CHUNK)
+        self._is_between_chunks = data.endswith(END_OF_A_CHUNK)
         buffer[: len(data)] = data
         return len(data)
 
     def _receive_batch(self) -> None:
-        receive, keep, clock = self._receive, self._pieces.append, time.monotonic
-        until_s = clock() + _BATCH_S if self.take_event else 0
-        for _ in range(_MOST_PIECES):
-            data = receive(4096)
-            keep((now := clock(), data))
-            if now > until_s or not data.endswith(_MORE_FOLLOWS) or b'error"' in data:
+        until_s = time.monotonic() + _BATCH_S if self.take_event else 0
+        while len(self._pieces) < _MOST_PIECES:
+            self._pieces += self._receive()
+            time_s, data = self._pieces[-1]
+            if time_s > until_s or not data.endswith(MORE_FOLLOWS) or b'error"' in data:
                 return
 
     def close(self) -> None:
         self._keep_open.close()
         super().close()
+
+
+def _receive_at_once(connected: socket.socket) -> list[Piece]:
+    data = connected.recv(4096)
+    return [(time.monotonic(), data)]

@@ -81,7 +81,8 @@ def free_port() -> int:
 class Client:
     def __init__(self, url: str, api_key: str = "", redact: Redactor | None = None) -> None:
         self.url, self._parts = url, parse_url(url)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "pytest-jetson"}
+        # Each request has a connection of its own, and the server's close ends a nap.
+        self._headers = {"Content-Type": "application/json", "User-Agent": "pytest-jetson", "Connection": "close"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"
         self._redactors = Redactor([api_key]), redact or Redactor()
@@ -108,8 +109,13 @@ class Client:
             data = exchange.response.read(_MOST_BYTES)
         return self._decode(data) if data.strip() else None
 
-    def stream(self, path: str, body: object, most_events: int, progressed: Callable[[], None]) -> Stream:
-        """POST, and read server-sent events or lines of JSON to their end. An `error` among them is raised."""
+    def stream(
+        self, path: str, body: object, most_events: int, progressed: Callable[[], None], n_chunks: int = 0
+    ) -> Stream:
+        """POST, and read server-sent events or lines of JSON to their end. An `error` among them is raised.
+
+        Given the `n_chunks` that are due, it saves CPU time by napping through the middle of a quick reply.
+        """
         chunks: list[tuple[float, bytes]] = []
 
         def take(time_s: float, data: bytes) -> None:
@@ -120,7 +126,7 @@ class Client:
                 raise RequestError(f"sent more than {most_events} chunks and did not end its reply")
             progressed()
 
-        with self._exchange("POST", path, json.dumps(body).encode(), None) as exchange:
+        with self._exchange("POST", path, json.dumps(body).encode(), None, n_chunks) as exchange:
             if exchange.response.chunked:
                 exchange.arrivals.take_event = take
             for time_s, line in _lines(exchange):
@@ -138,7 +144,9 @@ class Client:
                 each.shutdown(socket.SHUT_RDWR)
 
     @contextmanager
-    def _exchange(self, method: str, path: str, payload: Any, timeout_s: float | None) -> Iterator[_Exchange]:
+    def _exchange(
+        self, method: str, path: str, payload: Any, timeout_s: float | None, n_chunks: int = 0
+    ) -> Iterator[_Exchange]:
         """A request that was answered with a status of 2xx."""
         kind = HTTPSConnection if self._parts.scheme == "https" else HTTPConnection
         host = (self._parts.host or "").strip("[]")
@@ -150,7 +158,7 @@ class Client:
             connection.timeout = timeout_s
             target = (self._parts.path or "").rstrip("/") + path
             sent_s = self._send(connection, method, target, payload)
-            arrivals = Arrivals(opened)
+            arrivals = Arrivals(opened, n_chunks)
             connection.response_class = arrivals.response  # type: ignore[assignment]
             with arrivals, connection.getresponse() as response:
                 if response.status >= 300:

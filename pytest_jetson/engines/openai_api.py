@@ -46,9 +46,9 @@ class OpenAiApi:
 
     def complete(self, phase: str, n_prompt: int, n_gen: int, count: int = 1, concurrency: int = 1) -> list[Request]:
         """Requests of so many tokens in and out."""
-        calls = [
-            partial(self._send_exactly, self._completion(index, n_prompt, n_gen), n_prompt) for index in range(count)
-        ]
+        # One stream costs little, and a chat can end at any token. Only here is it both useful and safe to nap.
+        send = partial(self._send_exactly, n_prompt=n_prompt, may_nap=concurrency > 1)
+        calls = [partial(send, self._completion(index, n_prompt, n_gen)) for index in range(count)]
         return self._connection.run(phase, calls, concurrency)
 
     def warm_up_chat(self, prompts: Sequence[Prompt], prompt_cache: bool) -> None:
@@ -58,9 +58,9 @@ class OpenAiApi:
         calls = [partial(self._send_chat, prompt, n_gen, prompt_cache) for prompt in prompts]
         return self._connection.run("a chat", calls, concurrency)
 
-    def _send(self, path: str, fields: dict[str, Any]) -> Request:
+    def _send(self, path: str, fields: dict[str, Any], may_nap: bool = False) -> Request:
         body = {"model": self._model, "stream": True, "stream_options": {"include_usage": True}, **fields}
-        return read_reply(self._connection.stream(path, body, fields["max_tokens"]))
+        return read_reply(self._connection.stream(path, body, fields["max_tokens"], may_nap))
 
     def _send_chat(self, prompt: Prompt, n_gen: int, prompt_cache: bool) -> Request:
         dialect, fields = self._dialect, {"max_tokens": n_gen, "seed": SAMPLING["seed"]}
@@ -79,8 +79,8 @@ class OpenAiApi:
             raise RequestError(f"{_cache_hit(request)}. If that is how you ship it, pass prompt_cache=True")
         return request
 
-    def _send_exactly(self, fields: dict[str, Any], n_prompt: int) -> Request:
-        request, n_gen = self._send(_COMPLETIONS, fields), fields["max_tokens"]
+    def _send_exactly(self, fields: dict[str, Any], n_prompt: int, may_nap: bool) -> Request:
+        request, n_gen = self._send(_COMPLETIONS, fields, may_nap), fields["max_tokens"]
         # Text comes to a count only roughly, and a server may add a start token.
         slack = 1 if self._takes_ids else max(n_prompt / 50, self._text_cost[0] + self._text_cost[1])
         if abs(request.n_prompt - n_prompt) > slack:
