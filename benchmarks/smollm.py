@@ -1,4 +1,4 @@
-"""Converts HuggingFaceTB/SmolLM2-135M-Instruct to GGUF, whole or with a fault in its arithmetic."""
+"""Converts HuggingFaceTB/SmolLM2-135M-Instruct to GGUF, whole, cut to its first layers or with a fault in it."""
 
 import json
 import struct
@@ -19,17 +19,18 @@ def interleaved(weights: np.ndarray, head_size: int = 64) -> np.ndarray:
 
 
 def convert(
-    path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _, weights: weights, repo: str = REPO
+    path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _, weights: weights, repo: str = REPO, layers: int = 0
 ) -> None:
     config, tokenizer, chat = (
         json.loads(Path(hf_hub_download(repo, name)).read_bytes())
         for name in ("config.json", "tokenizer.json", "tokenizer_config.json")
     )
     config = config.get("text_config", config)  # SmolVLM's language half has the same layout.
+    layers = layers or config["num_hidden_layers"]
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_name(repo.partition("/")[2])
     writer.add_context_length(config["max_position_embeddings"])
-    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_block_count(layers)
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
@@ -48,7 +49,7 @@ def convert(
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(vocabulary[chat["eos_token"]])
     writer.add_chat_template(chat["chat_template"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
     for source, weights in checkpoint(repo):
         if name := names.get_name(source.replace("text_model.", ""), try_suffixes=[".weight"]):
             weights = fault(name, interleaved(weights) if "attn_q" in name or "attn_k" in name else weights)

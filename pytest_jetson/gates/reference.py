@@ -36,6 +36,10 @@ class Reference:
         """A result's `baseline`."""
         return "gated"
 
+    def settles(self, finding: Finding) -> bool:
+        """Whether the finding lapses because the run is to take this reference's place."""
+        return False
+
     def spread(self, metric: str) -> Spread:
         """More stalls may be set aside here than in a new run: that only raises the standard, and hides no loss."""
         assert self.measurement

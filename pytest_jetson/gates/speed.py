@@ -21,6 +21,7 @@ _POWER = Need(
     optional=True,
 )
 _SOAK_ENDS = Need("first and last repetitions", lambda m: {"first_five_tok_s", "last_five_tok_s"} <= m.samples.keys())
+_GIVE_MORE = "give more samples, quieten the machine, or widen the tolerance"
 
 
 def compare(new: Measurement, reference: Reference, limits: Limits) -> Iterator[Comparison]:
@@ -56,7 +57,8 @@ def gated_metrics(old: Measurement, evidence: Evidence) -> Iterator[Finding]:
                 f"; rounds from {format_figure(min(samples))} to {format_figure(max(samples))}" if samples[1:] else ""
             )
             message = f"{metric.label} after {counted(len(samples), 'round')}: {figures}{span}"
-            yield Finding("inconclusive", message, wording.if_noisy)
+            can_take_more = not new.workload or new.workload.may_stall
+            yield Finding("inconclusive", message, wording.if_noisy if can_take_more else _GIVE_MORE)
     for has, lacks, side, remedy in (new, old, "the baseline", RECORD_AGAIN), (old, new, "this run", ""):
         for metric in has.gated:
             if metric.name not in lacks.samples and not metric.from_sensor:
@@ -87,9 +89,10 @@ def cache_hits_were_counted(evidence: Evidence) -> Iterator[Finding]:
 @gate("noisy-baseline", ALWAYS)
 def baseline_noise(evidence: Evidence) -> Iterator[Finding]:
     new, limits = evidence.new, evidence.limits
+    fewest = 2 if limits.rounds.most > 2 else 3  # Whoever allows only two rounds knows that they show little.
     for metric in new.gated_under(limits) if isinstance(evidence.reference, Superseded) else ():
         samples, tolerance = new.samples[metric.name], metric.tolerance(limits)
-        if len(samples) >= 3 and (change := detectable_change(new, metric, limits)) > tolerance:
+        if len(samples) >= fewest and (change := detectable_change(new, metric, limits)) > tolerance:
             message = (
                 f"{metric.label} ranged from {format_figure(min(samples))} to {metric.amount(max(samples))} "
                 f"in {len(samples)} rounds, so a later run can detect only a loss of {change:.0%} or "

@@ -67,9 +67,8 @@ def _findings(observation: Observation, evidence: Evidence) -> list[Finding]:
     for gate in GATES if evidence.new.name else ():
         named = {finding.gate for finding in findings if finding.gate}
         findings += [finding for finding in gate.findings(evidence) if finding.gate not in named]
-    if isinstance(reference, Superseded):
-        findings = [finding for finding in findings if not reference.settles(finding)]
-    return sorted(findings, key=lambda finding: _KIND_ORDER.index(finding.kind))
+    standing = [finding for finding in findings if not reference.settles(finding)]
+    return sorted(standing, key=lambda finding: _KIND_ORDER.index(finding.kind))
 
 
 def _remarks(evidence: Evidence) -> Iterator[str]:

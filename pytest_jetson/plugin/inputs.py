@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pytest
 
+from pytest_jetson.engines.command import Command
 from pytest_jetson.engines.protocol import Engine
 from pytest_jetson.errors import JetsonError
 from pytest_jetson.measure.resources import ResourceCache
@@ -20,7 +22,7 @@ from pytest_jetson.records.limits import as_typed
 
 OF_EVERY_TEST = frozenset({"test", "limits", "imported code"})
 RUNNING_SERVER = "a server at a URL"  # Nothing shows that it is still the same, so its tests always run again.
-# The others are the next two, "engine SPEC" for a test's own choice, "program PATH" for a server's, "model SOURCE"
+# The others are the next two, "engine SPEC" for a test's own choice, "program PATH" for a command's, "model SOURCE"
 # and "projector SOURCE".
 ENGINE, OLD_ENGINE, PROGRAM = "engine", "against", "program"
 _OURS = Path(__file__).parents[1]  # Which of our own modules are loaded depends on the options.
@@ -36,6 +38,16 @@ def typed_limits(item: pytest.Item, config: RunConfig) -> dict[str, str]:
             )
         typed |= {name: as_typed(value) for name, value in marker.kwargs.items()}
     return typed
+
+
+def inputs_of(command: Command) -> Iterator[str]:
+    """Its program, and each file that it names: a script, its settings, or a model."""
+    first, *others = command.words or [""]
+    if program := shutil.which(command.folder / first if os.sep in first else first):
+        yield f"{PROGRAM} {program}"
+    for word in others:
+        if os.path.isfile(path := command.folder / word):  # noqa: PTH113 (A word may be too long for a file's name.)
+            yield f"{PROGRAM} {path}"
 
 
 class Inputs:
@@ -71,7 +83,7 @@ class Inputs:
         config = self._config
         if name == "limits":
             limits = {key: value for key, value in typed_limits(item, config).items() if not key.endswith("_timeout")}
-            return sorted(limits.items()), config.board.given, config.update
+            return sorted(limits.items()), config.board.given, config.save, config.update
         if name == "imported code":
             return self._imported
         if name == RUNNING_SERVER:

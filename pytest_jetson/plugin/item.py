@@ -61,7 +61,7 @@ class ItemState:
             self._waived += findings
         else:
             self.is_stopped = True
-            self.entries.append(Entry(Observation(self._blank(), tuple(findings), complete=False), Absent()))
+            self.entries.append(self._unmeasured(findings, complete=False))
 
     def refuse(self, finding: Finding, prepared: PreparedTarget) -> None:
         """A model that does not fit. Waiving that means trying it anyway, under the watchdog."""
@@ -88,7 +88,7 @@ class ItemState:
         """Claim a measurement's name."""
         if not is_calling(self.item):
             message = "measure in the test itself, not in a fixture: only there can a finding fail the test"
-            self.not_measured(message)
+            self._not_measured(message)
             raise JetsonError(message)
         self.stop_if_refused()
         if not isinstance(name, str) or not name:
@@ -117,13 +117,13 @@ class ItemState:
         try:
             self._waived += check()
         except Refused as refusal:
-            self.deliver(Observation(self._blank(), (refusal.finding,), complete=False), Absent())
+            self.deliver(*self._unmeasured([refusal.finding], complete=False))
 
     def check_beside_lasted(self) -> None:
         """For a test whose body has ended. Its own assertions may rest on the programs beside it, too."""
         reported = [finding for entry in self.entries for finding in entry.observation.findings]
         if self._context and (endings := self._unreported_endings(reported)):
-            self.entries.append(Entry(Observation(self._blank(), tuple(endings)), Absent()))
+            self.entries.append(self._unmeasured(endings))
 
     def _unreported_endings(self, findings: Sequence[Finding]) -> list[Finding]:
         return [] if any(finding.code == "beside-ended" for finding in findings) else self.context.beside.endings()
@@ -135,33 +135,33 @@ class ItemState:
     def check_baselines_were_used(self) -> None:
         """For a test whose body ended well. One that lost a measurement on the way must not pass."""
         measured = any(entry.observation.measurement.gated for entry in self.entries)
-        under_way = self.names - {entry.observation.measurement.name for entry in self.entries}
-        if not self._context or self.is_stopped or under_way or (measured and not self._errors):
+        if not self._context or self.is_stopped or self._undelivered() or (measured and not self._errors):
             return
         baselines = self.policy.baselines.of_test(self.cell.test, self.context.state)
         if unused := {path: name for path, name in baselines if name not in self.names}:
             names = ", ".join(dict.fromkeys(unused.values()))
             message = f"the test passed without measuring {names}, for which it has a baseline"
             remedy = f"look for a swallowed exception. If this is intended, delete {', '.join(map(str, unused))}"
-            self.not_measured("\n".join([message, *(f"it caught: {error}" for error in self._errors[-1:])]), remedy)
+            self._not_measured(message, remedy, self._errors)
 
     def check_all_were_delivered(self) -> None:
         """For a test that has been torn down, and has not failed."""
-        delivered = {entry.observation.measurement.name for entry in self.entries}
-        if lost := sorted(self.names - delivered):
+        if lost := self._undelivered():
             message = f"{', '.join(lost)} was begun, and had no result when the test ended"
-            remedy = "wait for it in the test, and do not swallow its errors"
-            self.not_measured("\n".join([message, *(f"it caught: {error}" for error in self._errors[-1:])]), remedy)
+            self._not_measured(message, "wait for it in the test, and do not swallow its errors", self._errors)
 
-    def not_measured(self, message: str, remedy: str = "") -> None:
-        finding = Finding("not-measured", message, remedy)
-        self.entries.append(Entry(Observation(self._blank(), (finding,), complete=False), Absent()))
+    def _undelivered(self) -> list[str]:
+        return sorted(self.names - {entry.observation.measurement.name for entry in self.entries})
+
+    def _not_measured(self, message: str, remedy: str = "", caught: Sequence[str] = ()) -> None:
+        text = "\n".join([message, *(f"it caught: {error}" for error in caught[-1:])])
+        self.entries.append(self._unmeasured([Finding("not-measured", text, remedy)], complete=False))
 
     def results(self, outcome: Outcome) -> list[Result]:
         limits = self._context.limits if self._context else Limits()
         entries = list(self.entries)
         if not entries and (self._waived or outcome != Outcome()):
-            entries.append(Entry(Observation(self._blank(), tuple(self._waived)), Absent()))
+            entries.append(self._unmeasured(self._waived))
         return judge_test([*entries, *self._earlier_attempt()], limits, outcome)
 
     def save_baselines(self, results: Sequence[Result]) -> None:
@@ -183,10 +183,11 @@ class ItemState:
         )
         reasons = dict.fromkeys([*(f.code for f in failing), *(r.error for r in self._earlier if r.error)])
         remark = f"run again, after an attempt that failed: {', '.join(reasons)}"
-        return [Entry(Observation(self._blank(), standing, remarks=(remark,)), Absent())]
+        return [self._unmeasured(standing, remarks=(remark,))]
 
-    def _blank(self) -> Measurement:
+    def _unmeasured(self, findings: Sequence[Finding], complete: bool = True, remarks: tuple[str, ...] = ()) -> Entry:
         """For a result that has no measurement."""
         board = self.config.board
         state = BoardState(board.module.name, self.cell.mode, board.is_jetson, board.identity.simulated, board.label)
-        return Measurement(self.cell.test, "", self.config.engine.kind, state, now())
+        blank = Measurement(self.cell.test, "", self.config.engine.kind, state, now())
+        return Entry(Observation(blank, tuple(findings), complete, remarks), Absent())

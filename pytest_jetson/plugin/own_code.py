@@ -14,6 +14,7 @@ from pytest_jetson.gates.reference import Absent
 from pytest_jetson.measure.calls import CallSource, measure_calls
 from pytest_jetson.measure.monitor import Watch
 from pytest_jetson.plugin.benchmark import describe_board
+from pytest_jetson.plugin.inputs import inputs_of
 from pytest_jetson.plugin.item import ItemState
 from pytest_jetson.plugin.timer import Timer
 from pytest_jetson.records.findings import Finding, Refused
@@ -143,6 +144,7 @@ def start_beside(state: ItemState, command: object, ready: object) -> None:
         if ready is not None and (not isinstance(ready, str) or not ready.strip() or len(ready) > 1000):
             raise JetsonError(f"ready must be some text that the program prints, got {ready!r:.80}")
         parsed = Command.parse(command, state.item.config.rootpath)
+        state.inputs.update(inputs_of(parsed))
         if state.is_stopped:  # The test will fail without running.
             return
         # From here on the GPU's load is taken for this program's, so now is the last chance to see another's.

@@ -1,7 +1,6 @@
 """What `jetson_server` hands to a test."""
 
 import os
-import shutil
 from dataclasses import replace
 
 from pytest_jetson.engines.command import Command, parse_variables
@@ -12,7 +11,7 @@ from pytest_jetson.gates.reference import Reference
 from pytest_jetson.measure.remote import RemoteSource, remote_blank
 from pytest_jetson.measure.target import PreparedTarget
 from pytest_jetson.plugin.handles import Model
-from pytest_jetson.plugin.inputs import PROGRAM, RUNNING_SERVER
+from pytest_jetson.plugin.inputs import RUNNING_SERVER, inputs_of
 from pytest_jetson.plugin.item import ItemState
 from pytest_jetson.records.results import Observation
 from pytest_jetson.workloads.protocol import Runnable
@@ -89,10 +88,5 @@ def _started(
     state: ItemState, text: object, url: str | None, model: str | None, stop: object, env: object
 ) -> StartedServer:
     command = Command.parse(text, state.resources.base, stop, env)
-    first = next(iter(command.words), "")
-    if program := shutil.which(command.folder / first if os.sep in first else first):
-        state.inputs.add(f"{PROGRAM} {program}")
-    for word in command.words[1:]:  # a script, its settings, or a model
-        if os.path.isfile(path := command.folder / word):  # noqa: PTH113 (A word may be too long for a file's name.)
-            state.inputs.add(f"{PROGRAM} {path}")
+    state.inputs.update(inputs_of(command))
     return StartedServer(command, url, model)

@@ -74,3 +74,18 @@ def test_a_test_that_was_skipped_runs_again(lab, marker, line):
 def test_tests_that_are_still_pending_keep_a_resumed_run_red(lab):
     lab.suite("def test_a(jetson): pytest.exit('stop', 0)\ndef test_b(jetson): pass")
     assert lab.run(*OPTIONS).status == lab.run(*OPTIONS, "-k", "test_b").says("1 test not run").status == 1
+
+
+def test_a_test_without_a_baseline_runs_again_to_save_one(lab):
+    lab.gate("--jetson-resume").red("no-baseline")
+    lab.gate("--jetson-resume", "--jetson-save").green()
+    assert len(lab.baselines) == 1
+
+
+def test_a_test_runs_again_once_the_program_beside_it_has_changed(lab):
+    (script := lab.path / "camera.sh").write_text("sleep 600")
+    lab.test("jetson_beside('sh camera.sh')", fixtures="jetson_beside")
+    lab.run(*OPTIONS).green()
+    lab.run(*OPTIONS).says("1 deselected")
+    script.write_text("sleep 6000")
+    lab.run(*OPTIONS).green().says("camera.sh changed", "1 passed")
