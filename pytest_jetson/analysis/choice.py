@@ -134,6 +134,7 @@ def _spread(result: Result, goal: Goal) -> Spread | None:
 class _Work(NamedTuple):
     """Equal for results that did the same work, whatever their tests are called and however often they repeat it."""
 
+    is_beside: bool  # other programs, which is nearer to what is shipped
     n_tokens: int
     name: str
     identity: str = ""  # Two chats with different prompts can have one name.
@@ -141,10 +142,13 @@ class _Work(NamedTuple):
 
 def _work(result: Result) -> _Work | None:
     """None for a test that failed before it measured."""
-    if workload := result.measurement and result.measurement.workload:
+    if (m := result.measurement) and (workload := m.workload):
         identity = {name: value for name, value in workload.identity.items() if name != "repetitions"}
-        return _Work(workload.n_prompt + workload.n_depth + workload.n_gen, workload.default_name, repr(identity))
-    return _Work(0, result.name) if result.name else None
+        name = f"{workload.default_name}-beside" if m.beside else workload.default_name
+        return _Work(
+            bool(m.beside), workload.n_prompt + workload.n_depth + workload.n_gen, name, repr((identity, m.beside))
+        )
+    return _Work(False, 0, result.name) if result.name else None
 
 
 def workload_name(result: Result) -> str:
@@ -152,7 +156,7 @@ def workload_name(result: Result) -> str:
 
 
 def _pick_workload(results: Sequence[Result], needed: Sequence[str], name: str | None) -> _Work | None:
-    """Unless it is named: one that has the needed figures, in the most configurations, and then the largest."""
+    """Unless it is named: one that has the needed figures, in the most configurations, and then the hardest."""
     counts = Counter(work for result in results if (work := _work(result)))
     candidates = [work for work in counts if name in (None, work.name)]
     if name is not None and not candidates:

@@ -20,6 +20,7 @@ Indices = NDArray[np.intp]
 FEWEST_RUNS = 5  # to estimate the noise, and to tell a wild run from a step
 LEAST_CHANGE = 0.01  # A smaller step or drift counts towards the level, but is not worth naming.
 _LEAST_NOISE = 0.002  # A board with locked clocks repeats itself to 0.02%, which would make a step of everything.
+_MOST_RUNS_THAT_STEPS_BLUR = 20
 _WILD_SIGMAS = 3.5
 _STEP_SIGMAS = 4.0
 _WINDOWS = (1, 2, 4, 8, 16, 32)
@@ -84,6 +85,8 @@ def find_levels(values: Sequence[float], tolerance: float) -> Levels:
     logs = np.log(np.asarray(values, dtype=np.float64))
     moves_log = np.diff(logs) - np.median(np.diff(logs))
     noise = _noise(moves_log)
+    if _least_visible(noise, len(values)) > tolerance and (calm := _noise_before_a_departure(logs, tolerance)) < noise:
+        moves_log, noise = np.diff(logs), calm
     stretches = list(_fit(logs, np.flatnonzero(~_leaps_and_returns(moves_log / noise)), noise))
     # A wild run at either end has no way back to give it away.
     if len(stretches) > 1 and _rests_on_one_run(stretches[0], stretches[1], logs, noise):
@@ -91,7 +94,7 @@ def find_levels(values: Sequence[float], tolerance: float) -> Levels:
     if len(stretches) > 1 and _rests_on_one_run(stretches[-1], stretches[-2], logs, noise):
         del stretches[-1]
     jumps = [Jump(*pair) for pair in pairwise(stretches)]
-    visible = math.expm1(noise * math.sqrt(4 * _price(len(values)) / len(values)))
+    visible = _least_visible(noise, len(values))
     return Levels(tuple(stretches), tuple(jump for jump in jumps if _is_step(jump, noise)), visible)
 
 
@@ -109,6 +112,19 @@ def _noise(moves: Floats) -> float:
     rough = np.sort(np.abs(moves))[int(0.7 * (len(moves) - 1))]
     ordinary = moves[np.abs(moves) <= 3.5 * rough]
     return max(math.sqrt(np.mean(ordinary**2) / 2), _LEAST_NOISE)
+
+
+def _noise_before_a_departure(logs: Floats, tolerance: float) -> float:
+    """In a short series, a few large steps pass for noise. They are not, if all later runs lie far to one side."""
+    for count in range(min(len(logs) - 2, _MOST_RUNS_THAT_STEPS_BLUR), 1, -1):
+        noise, later = max(float(logs[:count].std(ddof=1)), _LEAST_NOISE), logs[count:] - logs[:count].mean()
+        if max(later.min(), -later.max()) > max(3 * tolerance, 10 * noise):
+            return noise
+    return math.inf
+
+
+def _least_visible(noise: float, count: int) -> float:
+    return math.expm1(noise * math.sqrt(4 * _price(count) / count))
 
 
 def _leaps_and_returns(moves: Floats) -> NDArray[np.bool_]:

@@ -50,7 +50,7 @@ def _alike(old: Series, new: Series) -> bool:
 
 def _work(series: Series) -> object:
     m = series.latest.measurement
-    return m and (m.engine, m.board.locked, m.model and m.model.sha256, m.settings, m.workload)
+    return m and (m.engine, m.board.locked, m.model and m.model.sha256, m.settings, m.workload, m.beside)
 
 
 def _name_likeness(rename: Rename) -> float:

@@ -1,4 +1,5 @@
 import csv
+import json
 from dataclasses import replace
 
 import pytest
@@ -86,6 +87,14 @@ def test_a_tie_is_called_a_tie(cli, tmp_path, tok_s, rounds, tied):
     picked = cli("pick", path, "--json").json
     assert modes(picked["tied"]) == modes(picked["front"]) == tied
     assert ("tied with it" in cli("pick", path).out) == bool(tied)
+
+
+def test_an_idle_board_is_not_compared_with_one_that_runs_a_camera(cli, tmp_path):
+    idle, loaded = cell("15W", 30, 8), cell("25W", 20, 13)
+    loaded = replace(loaded, measurement=replace(loaded.measurement, beside=("camera",)))
+    path = record(tmp_path / "run.json", idle, loaded)
+    assert json.loads(cli("pick", path, "--json").out)["best"]["mode"] == "25W"
+    assert json.loads(cli("pick", path, "--json", "--workload=pp512-tg128").out)["best"]["mode"] == "15W"
 
 
 def test_only_the_latest_run_of_a_cell_counts(cli, tmp_path):
