@@ -32,8 +32,8 @@ class Sensors:
         return thor_gpu_load() if load is None and self._asks_nvml else load
 
     def sample(self) -> Sample:
+        time_s = time.monotonic()  # Dated any later, a reading could count for the next phase.
         rails_w = self.power.rails_w()
-        time_s = time.monotonic()
         memory = self.memory.read()
         zones_c = self.thermal.zones_c()
         has_swap = "SwapTotal" in memory and "SwapFree" in memory

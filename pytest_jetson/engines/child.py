@@ -116,7 +116,8 @@ class Child(Supervisor):
         self.stop_problems: list[str] = []
         with suppress(OSError):  # If memory runs out, the kernel picks the engine and not sshd.
             Path(f"/proc/{self._process.pid}/oom_score_adj").write_text("1000")
-        threading.Thread(target=self._read, daemon=True, name="pytest-jetson-engine").start()
+        self._reader = threading.Thread(target=self._read, daemon=True, name="pytest-jetson-engine")
+        self._reader.start()
 
     def send(self, line: str) -> None:
         assert self._process.stdin

@@ -16,6 +16,7 @@ from pytest_jetson.errors import JetsonError
 
 PORT = "{port}"
 _GRACE_S = 10  # as `docker stop` gives
+_SHELL_WITH_A_SCRIPT = re.compile(r"(\S*/)?(ba|da|z)?sh -[a-z]*c")
 _CONTAINER_RUN = re.compile(
     r"""(?P<client>(?:\bsudo\s+(?:-\S+\s+)*)?(?<![^\s'";&|(])(?:[^\s'";&|(]*/)?(?:docker|podman|nerdctl)"""
     r"(?:\s+-\S+(?:\s+[^\s-]\S*)??)*?)(?:\s+container)?\s+run(?=\s)"
@@ -40,16 +41,18 @@ class Command:
 
     @property
     def words(self) -> list[str]:
-        """The command without its secrets, split as the shell would."""
-        try:
-            return shlex.split(self.redact(self.text), comments=False)
-        except ValueError:  # An apostrophe in a comment, say. The shell will judge it.
-            return self.redact(self.text).split()
+        """The command without its secrets, split as the shell would. So is the script of a `bash -c` in it."""
+        words = _split(self.redact.in_a_command(self.text))
+        return [
+            part
+            for shell, flag, word in zip(["", "", *words], ["", *words], words, strict=False)
+            for part in (_split(word) if _SHELL_WITH_A_SCRIPT.fullmatch(f"{shell} {flag}") else [word])
+        ]
 
     @property
     def shown(self) -> str:
         """The command on one line, without its secrets."""
-        return " ".join(self.redact(self.text).split())
+        return " ".join(self.redact.in_a_command(self.text).split())
 
     @property
     def may_detach(self) -> bool:
@@ -70,6 +73,13 @@ class Command:
         return Tethered(
             ["/bin/sh", "-c", text], {**os.environ, **env}, stdout, folder=self.folder, ending=ending, name=name
         )
+
+
+def _split(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=False)
+    except ValueError:  # An apostrophe in a comment, say. The shell will judge it.
+        return text.split()
 
 
 def _remove_labelled(client: str, label: str) -> str:

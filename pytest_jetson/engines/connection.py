@@ -26,9 +26,9 @@ class Connection:
         # What it printed before it answered may still be on its way through the pipe.
         self.supervisor.pause()
 
-    def stream(self, path: str, body: object, n_gen: int, may_nap: bool = False) -> Stream:
+    def stream(self, path: str, body: object, n_gen: int, n_chunks: int = 0) -> Stream:
         """A blocking call, for `run`. A reply of `n_gen` tokens that takes far more chunks is one without end."""
-        return self.client.stream(path, body, 2 * n_gen + 64, self.supervisor.progressed, n_gen if may_nap else 0)
+        return self.client.stream(path, body, 2 * n_gen + 64, self.supervisor.progressed, n_chunks)
 
     def stream_one(self, phase: str, path: str, body: object, n_gen: int) -> Stream:
         def call() -> Stream:

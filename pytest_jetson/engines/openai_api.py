@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_jetson.engines.connection import Connection
 from pytest_jetson.engines.http_client import Disconnected, RequestError
+from pytest_jetson.engines.llama_cpp.broken_text import past_broken_text
 from pytest_jetson.engines.openai_reply import read_reply
 from pytest_jetson.engines.protocol import SAMPLING
 from pytest_jetson.engines.supervisor import WARM_UP
@@ -26,13 +27,16 @@ class Dialect:
 
     sampling: dict[str, Any]
     uncached: Callable[[], dict[str, Any]] | None = None  # the fields that turn the prompt cache off for one request
-    caches_images: bool = False  # apart from prompts
+    unseen_images: Callable[[Prompt], Prompt] = lambda prompt: prompt  # for one that caches images apart from prompts
 
 
 LLAMA_CPP = Dialect(SAMPLING, lambda: {"cache_prompt": False})
 # By `owned_by` in /v1/models.
-DIALECTS = {"llamacpp": LLAMA_CPP, "vllm": Dialect(SAMPLING, lambda: {"cache_salt": secrets.token_hex(16)}, True)}
-OTHER = Dialect(_STANDARD_SAMPLING)
+DIALECTS = {
+    "llamacpp": LLAMA_CPP,
+    "vllm": Dialect(SAMPLING, lambda: {"cache_salt": secrets.token_hex(16)}, Prompt.with_image_ids),
+}
+OTHER = Dialect(_STANDARD_SAMPLING, unseen_images=Prompt.with_padded_images)
 
 
 class OpenAiApi:
@@ -40,15 +44,19 @@ class OpenAiApi:
         self._connection, self._model, self._dialect = connection, model, dialect
         # A server that was running before has the last round's prompts in its cache. This sets this round's apart.
         self._round_mark = "" if is_fresh else new_mark()
+        self._chunks_due = 0  # in a reply that may be napped through
 
     def warm_up(self, n_prompt: int) -> None:
-        self._connection.run(WARM_UP, [partial(self._send, _COMPLETIONS, self._completion(0, n_prompt, 2))])
+        fields = self._completion(0, n_prompt, 2)
+        self._connection.run(WARM_UP, [partial(self._send_made_up, fields)])
 
     def complete(self, phase: str, n_prompt: int, n_gen: int, count: int = 1, concurrency: int = 1) -> list[Request]:
         """Requests of so many tokens in and out."""
         # One stream costs little, and a chat can end at any token. Only here is it both useful and safe to nap.
-        send = partial(self._send_exactly, n_prompt=n_prompt, may_nap=concurrency > 1)
-        calls = [partial(send, self._completion(index, n_prompt, n_gen)) for index in range(count)]
+        self._chunks_due = n_gen if concurrency > 1 else 0
+        calls = [
+            partial(self._send_exactly, self._completion(index, n_prompt, n_gen), n_prompt) for index in range(count)
+        ]
         return self._connection.run(phase, calls, concurrency)
 
     def warm_up_chat(self, prompts: Sequence[Prompt], prompt_cache: bool) -> None:
@@ -58,9 +66,19 @@ class OpenAiApi:
         calls = [partial(self._send_chat, prompt, n_gen, prompt_cache) for prompt in prompts]
         return self._connection.run("a chat", calls, concurrency)
 
-    def _send(self, path: str, fields: dict[str, Any], may_nap: bool = False) -> Request:
+    def _send(self, path: str, fields: dict[str, Any], n_chunks: int = 0) -> Request:
         body = {"model": self._model, "stream": True, "stream_options": {"include_usage": True}, **fields}
-        return read_reply(self._connection.stream(path, body, fields["max_tokens"], may_nap))
+        return read_reply(self._connection.stream(path, body, fields["max_tokens"], n_chunks))
+
+    def _send_made_up(self, fields: dict[str, Any], n_chunks: int = 0) -> Request:
+        def send(attempt: int) -> Request:
+            prompt = fields["prompt"]
+            items = prompt.split() if isinstance(prompt, str) else prompt
+            turned = items[attempt:] + items[:attempt]
+            prompt = " ".join(turned) if isinstance(prompt, str) else turned
+            return self._send(_COMPLETIONS, fields | {"prompt": prompt}, n_chunks)
+
+        return past_broken_text(send)
 
     def _send_chat(self, prompt: Prompt, n_gen: int, prompt_cache: bool) -> Request:
         dialect, fields = self._dialect, {"max_tokens": n_gen, "seed": SAMPLING["seed"]}
@@ -70,17 +88,16 @@ class OpenAiApi:
             fields |= dialect.uncached()
         else:
             prompt = prompt.marked(new_mark())
-        if dialect.caches_images and prompt.has_image:
-            prompt = prompt.with_image_ids(secrets.token_hex(8))
-        request = self._send(_CHAT, {"messages": prompt.messages, **fields})
+        request = self._send(_CHAT, {"messages": dialect.unseen_images(prompt).messages, **fields})
         # Before a mark comes the start of the template, which may stay cached.
         most_cached = MARK_LENGTH if dialect.uncached else request.n_prompt - MARK_LENGTH
         if not prompt_cache and request.n_cached > most_cached:
             raise RequestError(f"{_cache_hit(request)}. If that is how you ship it, pass prompt_cache=True")
         return request
 
-    def _send_exactly(self, fields: dict[str, Any], n_prompt: int, may_nap: bool) -> Request:
-        request, n_gen = self._send(_COMPLETIONS, fields, may_nap), fields["max_tokens"]
+    def _send_exactly(self, fields: dict[str, Any], n_prompt: int) -> Request:
+        request, n_gen = self._send_made_up(fields, self._chunks_due), fields["max_tokens"]
+        self._chunks_due = min(self._chunks_due, len(request.arrivals_s))  # A chunk may hold several tokens.
         # Text comes to a count only roughly, and a server may add a start token.
         slack = 1 if self._takes_ids else max(n_prompt / 50, self._text_cost[0] + self._text_cost[1])
         if abs(request.n_prompt - n_prompt) > slack:
@@ -118,7 +135,7 @@ class OpenAiApi:
 
         def ask() -> bool:
             try:
-                return abs(self._send(_COMPLETIONS, self._fields(list(_COMMON_IDS[:8]), 1)).n_prompt - 8) <= 1
+                return abs(self._send_made_up(self._fields(list(_COMMON_IDS[:8]), 1)).n_prompt - 8) <= 1
             except Disconnected:
                 raise
             except RequestError:  # Any other cause will be met again with text.
@@ -129,7 +146,7 @@ class OpenAiApi:
     @cached_property
     def _text_cost(self) -> tuple[float, float]:
         """The tokens that any text takes, and those of each word, by the server's count."""
-        calls = [partial(self._send, _COMPLETIONS, self._fields(" ".join(WORDS[:count]), 1)) for count in (4, 20)]
+        calls = [partial(self._send_made_up, self._fields(" ".join(WORDS[:count]), 1)) for count in (4, 20)]
         short, long = (request.n_prompt for request in self._connection.run(WARM_UP, calls))
         if long <= short:
             raise self._connection.refusal(f"counted {short} tokens in 4 words and {long} in 20")

@@ -9,6 +9,10 @@ _SECRET_NAME = r"(?:[\w-]*[_-])?(?:api[_-]?key|key|token|secret|password)"
 _IN_A_COMMAND = re.compile(
     rf"""(?<![\w-])(?:(?:--{_SECRET_NAME}|-hft)[=\s]+|{_SECRET_NAME}=)['"]?(?P<value>[^\s'"$-][^\s'"]*)""", re.I
 )
+_MORE_KEYS = re.compile(r"""--api-key((?:[ \t]+"?[^\s"$;&|<>#-][^\s;&|]*)+)""")  # vLLM takes several.
+_DEFAULT = re.compile(rf"""(?:--{_SECRET_NAME}[=\s]+|{_SECRET_NAME}=)"?\$\{{\w+:?-(?P<value>[^}}]+)""", re.I)
+_URL_PASSWORD = re.compile(r"://[^\s/@]+@")  # of a camera or a proxy
+_UNMISTAKABLE = 12  # A shorter secret, such as "test" or "nvidia", can be part of a path by chance.
 _SHORTEST = 4  # Hiding every "1" or "no" would only garble the text.
 
 
@@ -21,10 +25,19 @@ class Redactor:
     def of(cls, env: Mapping[str, str], *commands: str) -> "Redactor":
         """Knows the values of the variables and flags that are named like a secret."""
         values = [value for name, value in env.items() if re.fullmatch(_SECRET_NAME, name, re.I)]
-        values += [match["value"] for command in commands for match in _IN_A_COMMAND.finditer(command)]
+        for command in commands:
+            values += [match["value"] for pattern in (_IN_A_COMMAND, _DEFAULT) for match in pattern.finditer(command)]
+            values += [key.strip("'\"") for keys in _MORE_KEYS.findall(command) for key in keys.split()]
         return cls([*values, *(part for value in values for part in value.split(","))])
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, HIDDEN)
-        return text
+        return _URL_PASSWORD.sub(f"://{HIDDEN}@", text)
+
+    def in_a_command(self, text: str) -> str:
+        """Leaves words and paths whole, since a command may be part of a baseline's identity."""
+        for secret in self._secrets:
+            exact = re.escape(secret)
+            text = re.sub(exact if len(secret) >= _UNMISTAKABLE else rf"(?<![\w/]){exact}(?![\w/])", HIDDEN, text)
+        return _URL_PASSWORD.sub(f"://{HIDDEN}@", text)

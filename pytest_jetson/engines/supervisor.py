@@ -83,6 +83,8 @@ class Supervisor:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             self._next_event()
+        for _ in range(self._events.qsize()):  # On a busy machine, the while can pass without us.
+            self._next_event()
 
     def run(self, phase: str, calls: Sequence[Callable[[], _T]], concurrency: int = 1) -> list[_T]:
         """Make blocking calls in order, so many at a time, while the deadline is kept. The first error is raised."""

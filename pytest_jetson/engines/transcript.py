@@ -1,6 +1,5 @@
 """The command and whole output of an engine's process, kept in a file if it fails."""
 
-import re
 import shlex
 import tempfile
 import threading
@@ -11,14 +10,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from pytest_jetson.atomic import write_text
-from pytest_jetson.engines.redaction import HIDDEN, Redactor
+from pytest_jetson.engines.redaction import Redactor
 from pytest_jetson.paths import cache_folder
 from pytest_jetson.records.units import MIB
 
 _IN_MEMORY_BYTES = MIB
 _MOST_BYTES = 16 * MIB  # An engine that is stuck can log without end.
 _FILES_KEPT = 20
-_URL_PASSWORD = re.compile(r"://[^\s/@]+@")  # Ollama logs its proxy's URL.
 
 
 class Transcript:
@@ -44,8 +42,7 @@ class Transcript:
             output = self._output.read().decode(errors="replace")
         redact = Redactor.of(self._env, " ".join(self._argv))
         lost = f"\n[{self._lost_bytes} more bytes were not kept]\n" if self._lost_bytes else ""
-        text = f"$ {shlex.join(map(redact, self._argv))}\n{redact(output)}{lost}"
-        return _URL_PASSWORD.sub(f"://{HIDDEN}@", text)
+        return f"$ {shlex.join(map(redact, self._argv))}\n{redact(output)}{lost}"
 
 
 def keep_log(text: str) -> Path:

@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_jetson.gates import ceiling, cold_start, memory, output, placement, power, published, speed, throttling
+from pytest_jetson.gates import (
+    ceiling,
+    chat,
+    cold_start,
+    memory,
+    output,
+    placement,
+    power,
+    published,
+    speed,
+    throttling,
+)
 from pytest_jetson.gates.causes import changed_and_same
 from pytest_jetson.gates.first_baseline import since_first
 from pytest_jetson.gates.gate import Evidence, Gate
@@ -14,7 +25,7 @@ from pytest_jetson.records.limits import Limits
 from pytest_jetson.records.results import Measurement, Observation, Outcome, Result
 from pytest_jetson.records.units import format_figure
 
-_MODULES = (speed, cold_start, ceiling, output, placement, memory, power, throttling, published)
+_MODULES = (speed, chat, cold_start, ceiling, output, placement, memory, power, throttling, published)
 GATES = tuple(value for module in _MODULES for value in vars(module).values() if isinstance(value, Gate))
 _KIND_ORDER = (REGRESSION, CONDITIONS, NOTE)
 _PASSED = Outcome()

@@ -34,8 +34,9 @@ class Timer(Generic[T]):
         row = self._fixture.stats
         fixture = self._fixture if row is None else copy.copy(self._unused)
         self.returned = self._run(fixture)
-        if inspect.iscoroutine(self.returned) or inspect.isgenerator(self.returned):
-            self.returned.close()
+        if inspect.iscoroutine(self.returned):
+            self.returned.close()  # Python would warn that it was never awaited.
+        if any(is_lazy(self.returned) for is_lazy in (inspect.iscoroutine, inspect.isgenerator, inspect.isasyncgen)):
             raise JetsonError(
                 "the callable returns a coroutine or a generator, so its work is not timed. "
                 "Wrap it, as in lambda: list(stream()) or lambda: asyncio.run(work())"

@@ -1,9 +1,10 @@
 """A chat prompt, and the marks that keep a prompt out of a server's cache."""
 
+import base64
 import hashlib
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,12 +35,25 @@ class Prompt:
         messages[index] = messages[index] | {"content": marked}
         return Prompt(tuple(messages))
 
-    def with_image_ids(self, prefix: str) -> "Prompt":
+    def with_image_ids(self) -> "Prompt":
         """vLLM keeps encoded images under their `uuid`, or under their hash if they have none."""
+        return self._with_images(lambda _: {"uuid": secrets.token_hex(8)})
+
+    def with_padded_images(self) -> "Prompt":
+        """Ollama keeps encoded images under the hash of their file. A decoder ignores bytes after the image's end."""
+
+        def padded(part: dict[str, Any]) -> dict[str, Any]:
+            kind, _, data = part["image_url"]["url"].partition(",")
+            data = base64.b64encode(base64.b64decode(data) + secrets.token_bytes(8)).decode()
+            return {"image_url": part["image_url"] | {"url": f"{kind},{data}"}}
+
+        return self._with_images(padded)
+
+    def _with_images(self, changes: Callable[[dict[str, Any]], dict[str, Any]]) -> "Prompt":
         copy = Prompt(tuple(_with_own_parts(message) for message in self.messages))
-        for number, part in enumerate(copy._parts()):
+        for part in copy._parts():
             if part["type"] == "image_url":
-                part["uuid"] = f"{prefix}-{number}"
+                part.update(changes(part))
         return copy
 
     def _parts(self) -> Iterator[dict[str, Any]]:

@@ -114,15 +114,14 @@ def test_requests_have_the_size_asked_for_and_miss_the_cache(serve, dialect, fau
 
 def test_so_many_requests_are_in_flight_and_no_more(serve):
     server, api = serve("--max-num-seqs=0")
-    accept = server.process_request
-    arrived = []
 
-    def admit_once_three_wait(*request):
-        arrived.append(accept(*request))
-        if len(arrived) == 3:
-            server.slots.release(9)
+    class AdmitsOnceThreeWait(list):
+        def append(self, body):
+            super().append(body)
+            if len(self) >= 3:
+                server.slots.release(9)
 
-    server.process_request = admit_once_three_wait
+    server.bodies = AdmitsOnceThreeWait()
     requests = api().chat(asked(*"abcdefg"), 4, concurrency=3, prompt_cache=False)
     at_once = [sum(other.start_s <= request.start_s < other.end_s for other in requests) for request in requests]
     assert len(requests) == 7 and max(at_once) == 3
@@ -240,3 +239,20 @@ def test_a_command_is_described_flag_by_flag():
     words = ["A=1", "llama-server", "-ngl", "-1", "--no-mmap", "--ubatch-size=1", "--lora", "a", "--lora", "b"]
     facts = {"command": "llama-server", "$A": "1", "-ngl": "-1", "--no-mmap": "given", "--ubatch-size": "1"}
     assert describe_command(words) == facts | {"--lora": "a b"}
+
+
+@pytest.mark.parametrize("dialect", [VLLM, OTHER])
+def test_an_image_that_was_sent_before_is_encoded_again(serve, tmp_path, dialect):
+    server, api = serve()
+    write_red_circle(tmp_path / "circle.png")
+    prompts = read_prompts([[{"role": "user", "content": [Path("circle.png")]}]] * 3, tmp_path)
+    api(dialect).chat(prompts, 4, 1, prompt_cache=False)
+    assert len(server.images_encoded) == 3
+
+
+def test_our_prompt_is_changed_if_the_reply_to_it_is_no_utf_8_but_a_users_is_not(serve):
+    server, api = serve("--fault=no-utf-8")
+    assert [request.n_gen for request in api().complete("a request", 32, 2, count=2)] == [2, 2]
+    assert len({str(body["prompt"]) for body in server.bodies}) == len(server.bodies) == 9
+    with pytest.raises(Refused, match="Failed to parse input"):
+        api().chat(asked("a"), 4, 1, prompt_cache=False)

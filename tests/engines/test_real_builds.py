@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from pytest_jetson.engines.choose import choose_engine
 from pytest_jetson.engines.llama_cpp.job import Job
 from pytest_jetson.engines.protocol import ModelSpec, Supervision
+from pytest_jetson.engines.stopping import journal_folder
 from pytest_jetson.gates.output import MOST_DISTANCE, distance
 from pytest_jetson.records.settings import Settings
 from pytest_jetson.workloads.phases import Phases
@@ -80,7 +82,8 @@ def test_a_server_serves_requests_and_is_stopped(lab, spec, tiny, build):
 def test_a_server_does_not_outlive_a_killed_pytest(lab, spec, tiny):
     lab.test(f"{LOAD}.soak('10min', n_gen=8)")
     with lab.start(f"--jetson-engine={spec('llama-server', 'b7700')}") as process:
-        wait_for(lambda: running(tiny.path))
+        wait_for(lambda: running(tiny.path) and list(journal_folder().glob("*.json")))
+        time.sleep(1)  # The guard is told just after the journal.
         process.kill()
     assert wait_for(lambda: not running(tiny.path))
 

@@ -166,3 +166,22 @@ def test_secrets_are_hidden_from_a_command(monkeypatch):
 def test_what_is_no_command_is_refused(command, env):
     with pytest.raises(JetsonError):
         Command.parse(command, Path(), env=env)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("camera location=rtsp://admin:hunter22@cam/s", "camera location=rtsp://***@cam/s"),
+        ("serve --api-key AAAAAA BBBBBB --port 1", "serve --api-key *** *** --port 1"),
+        ('serve --api-key "${K:-hunter22}"', 'serve --api-key "${K:-***}"'),
+        ("python /home/test/tests/camera.py --pw test", "python /home/test/tests/camera.py --pw ***"),
+    ],
+)
+def test_other_kinds_of_secret_are_hidden_and_paths_stay_whole(monkeypatch, text, shown):
+    monkeypatch.setenv("OPENAI_API_KEY", "test")
+    assert Command.parse(text, Path()).shown == shown
+
+
+def test_the_flags_in_a_shells_script_are_words_too():
+    words = Command.parse("""docker run IMAGE /bin/bash -lc 'vllm serve "a b" --max-num-seqs 1'""", Path()).words
+    assert words[-5:] == ["vllm", "serve", "a b", "--max-num-seqs", "1"]

@@ -36,7 +36,8 @@ def test_tests_that_only_run_in_the_mode_are_green_in_both(lab, agreed):
 
 
 def test_a_regression_that_pytest_benchmark_finds_after_the_session(lab, cli):
-    lab.test("benchmark.pedantic(time.sleep, [float(os.environ.get('NAP', 0))])", fixtures="benchmark, jetson")
+    timed = "benchmark.pedantic(time.sleep, [nap], rounds=1 if nap else 20)"
+    lab.test("nap = float(os.environ.get('NAP', 0))", timed, fixtures="benchmark, jetson")
     lab.run("--benchmark-autosave").green()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NAP", "0.5")

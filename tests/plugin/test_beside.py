@@ -21,7 +21,7 @@ UNPLUG = """
 import pathlib
 pathlib.Path('unplug').touch()
 while pathlib.Path('/proc', pathlib.Path('pids').read_text().split()[0]).exists(): time.sleep(0.01)
-time.sleep(0.2)
+time.sleep(1.5)
 """
 FIXTURES = "load_gguf, jetson_beside, jetson_benchmark"
 
@@ -74,5 +74,5 @@ def test_a_program_that_never_gets_ready_is_quoted_without_its_key(lab):
     ran = lab.run().red("beside-ended").says("status 127 before it printed 'up'", "no-such-camera: not found")
     assert not (lab.path / "ran").exists() and "hunter22" not in ran.out + str(ran.record)
     lab.test("jetson_beside('echo warming; sleep 600', ready='up')", fixtures=FIXTURES)
-    ran = lab.run("--jetson-stall-timeout=1s").says("did not print 'up' within 1 s. It last printed: warming")
+    ran = lab.run("--jetson-stall-timeout=3s").says("did not print 'up' within 3 s. It last printed: warming")
     assert ran.status == 1

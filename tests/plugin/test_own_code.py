@@ -144,7 +144,7 @@ def test_many_samples_become_blocks_of_neighbours():
 
 def test_max_watts_holds_for_calls_and_for_a_monitor(lab):
     write(lab, watts=12).save("--jetson-max-watts=11W").red("power-high").says("12.0 W during call")
-    lab.test("with jetson_monitor(): time.sleep(1)", fixtures="jetson_monitor")
+    lab.test("with jetson_monitor(): time.sleep(3)", fixtures="jetson_monitor")
     lab.run("--jetson-max-watts=11").red("power-high").says("12.0 W during monitor")
 
 
@@ -152,3 +152,8 @@ def test_two_noisy_numbers_are_a_noisy_baseline_and_the_remedy_is_more_of_them(l
     lab.test("jetson_benchmark.figure('fps', [25, 35], better='higher')", fixtures="jetson_benchmark")
     lab.run("--jetson-save").green("noisy-baseline")
     lab.run().red("inconclusive").says("give more samples")
+
+
+def test_an_async_generator_is_not_timed_without_its_work(lab):
+    lab.test("async def stream(): yield 1", "jetson_benchmark(stream)", fixtures="jetson_benchmark")
+    assert lab.save().says("its work is not timed").status == 1 and not lab.baselines

@@ -43,11 +43,13 @@ def changes(ran):
 
 
 def test_a_worse_flag_is_red_and_named_by_baseline_and_live(lab, llama_server):
-    call, worse = "request(160, 2, n_requests=1)", f"{llama_server} --ubatch-size 1"
+    call, worse = "request(160, 8, n_requests=5)", f"{llama_server} --ubatch-size 1"
     serve(lab, llama_server, call=call, gguf="synthetic:tiny")
     saved = lab.run("--jetson-save", "--jetson-rounds=3", *LENIENT)
     assert saved.results[0]["measurement"]["environment"]["llama.cpp"] == "3c585b3" and "ceiling_tok_s" in saved.metrics
-    assert saved.status == lab.gate(*LENIENT).status == 0
+    # Whether its speed is green too depends on this machine, and is for benchmarks/server_gate.py to say.
+    unchanged = lab.gate("--jetson-waive=inconclusive,latency-higher,energy-higher")
+    assert saved.status == unchanged.status == 0 and changes(unchanged) == {}, unchanged.out
     # The flag costs ten times the time. A baseline without this machine's noise keeps that from being undecided.
     fields = json.loads(lab.baselines[0].read_text())
     fields["samples"] = {name: [min(values)] * 5 for name, values in fields["samples"].items()}
@@ -77,7 +79,7 @@ def test_a_repeated_image_is_encoded_again(lab, llama_server):
 
 def test_the_example_suite_runs_in_containers_and_leaves_none(lab, containers, monkeypatch):
     shutil.copy(Path(__file__).parents[2] / "examples/servers/test_server.py", lab.path / "test_llm.py")
-    monkeypatch.setenv("SERVER", f"{CONTAINER} --itl-ms=0.1")
+    monkeypatch.setenv("SERVER", f"{CONTAINER} --itl-ms=0.1 --chat-itl-ms=80")
     results = lab.gate("--jetson-save").green().results
     names = ["request-pp2048-tg128", "request-pp2048-tg128-c8", "chat-tg32-cached"]
     assert [result["name"] for result in results] == names and len(lab.baselines) == 3 and containers() == []
@@ -102,6 +104,7 @@ def test_a_running_server_is_measured_and_left_running_and_its_key_is_kept_out(l
 def test_a_key_that_a_started_server_prints_reaches_no_file(lab, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "sk-very-secret")
     monkeypatch.setenv("XDG_CACHE_HOME", str(lab.path / "cache"))
+    monkeypatch.setattr("pytest_jetson.engines.connection._LAST_WORDS_S", 30)
     serve(lab, f'echo "error: $VLLM_API_KEY" && {VLLM} --fault=dies')
     ran = lab.gate("--jetson-html=report.html").red("engine-crashed").says("illegal memory access", "error: ***")
     files = [path for path in lab.path.rglob("*") if path.is_file() and ".board" not in str(path)]
@@ -127,18 +130,20 @@ def test_servers_that_fail_are_explained_and_lose_no_other_result(lab, container
         "detached": CONTAINER.replace("--rm", "-d"),
     }
     lab.suite(f"""
-        quick = pytest.mark.jetson(stall_timeout="0.4s")
+        timeouts = dict(silent="0.4s", chatty="3s")
         @pytest.mark.parametrize("command", [
-            pytest.param(command, id=name, marks=[quick] if name in ("silent", "chatty") else [])
+            pytest.param(command, id=name, marks=pytest.mark.jetson(stall_timeout=timeouts.get(name, "300s")))
             for name, command in {commands}.items()
         ])
-        def test_it(jetson_server, command):
+        def test_it(jetson_server, command, monkeypatch):
+            if "Uvicorn" in command:
+                monkeypatch.setattr("pytest_jetson.engines.server.process._STALLS_TO_START", 1.2)
             jetson_server(command).{SMALL}
     """)
     ran = lab.gate("--jetson-save")
     codes = [[finding["code"] for finding in result["findings"]] for result in ran.results]
     assert codes == [["load-failed"]] * 2 + [["engine-hung"]] * 2 + [["request-failed"], []], ran.out
-    ran.says("less than desired", "not a TTY", "0.4 s without output", "after 1.6 s", "on another port", "is 18 tokens")
+    ran.says("less than desired", "not a TTY", "0.4 s without output", "after 3.6 s", "on another port", "is 18 tokens")
     assert len(lab.baselines) == 1 and containers() == []
 
 

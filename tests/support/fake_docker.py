@@ -59,14 +59,19 @@ def run(state, words):
         fail(125, f'docker: Error response from daemon: Conflict. The container name "/{name}" is already in use.')
     env = dict(pair.split("=", 1) if "=" in pair else (pair, os.environ[pair]) for pair in options.get("-e", []))
     output = subprocess.DEVNULL if "-d" in options else None
-    process = subprocess.Popen(words[1:], env=env, stdout=output, stderr=output, start_new_session=True)
+    held = ["/bin/sh", "-c", 'read go && exec "$@"', "sh", *words[1:]]  # until it is on record
+    process = subprocess.Popen(
+        held, stdin=subprocess.PIPE, env=env, stdout=output, stderr=output, start_new_session=True
+    )
     record = {"id": identifier, "name": name, "labels": options.get("--label", []), "pid": process.pid}
     (state / identifier).write_text(json.dumps(record))
     (state / identifier).rename(path := state / f"{identifier}.json")
-    if "-d" in options:
-        return print(identifier)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: process.send_signal(received))
+    process.stdin.write(b"\n")
+    process.stdin.close()
+    if "-d" in options:
+        return print(identifier)
     status = process.wait()
     if "--rm" in options:
         path.unlink(missing_ok=True)

@@ -34,6 +34,7 @@ def parse(*words):
     add("--prefill-ms", type=float, default=1)
     add("--stagger-ms", type=float, default=0, help="between the starts of requests that arrive together")
     add("--itl-ms", type=float, default=1)
+    add("--chat-itl-ms", type=float, default=0, help="in place of --itl-ms, for a chat's short replies")
     add("--owned-by", default="vllm")
     add("--fault", default="")
     add("--log", help="a file that gets a line for each reply")
@@ -86,6 +87,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(400, "the prompt must be a string")
         if options.fault == "http-500":
             return self.refuse(500, f"EngineCore encountered an issue, with {self.headers['Authorization']}")
+        if options.fault == "no-utf-8" and len(server.bodies) % 3:  # as llama-server words it
+            return self.refuse(500, "Failed to parse input at pos 0: \ufffd")
         if options.fault == "truncates":
             tokens = tokens[:16]
         if len(tokens) + body["max_tokens"] > options.max_model_len:
@@ -126,8 +129,9 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         time.sleep(self.server.wait_for_turn_s() + options.prefill_ms / 1e3)
         sent, start_s = 0, time.monotonic()
+        itl_ms = (is_chat and options.chat_itl_ms) or options.itl_ms
         for made in range(1, count + 1):
-            time.sleep(max(start_s + (made - 1) * options.itl_ms / 1e3 - time.monotonic(), 0))
+            time.sleep(max(start_s + (made - 1) * itl_ms / 1e3 - time.monotonic(), 0))
             if made == 3 and not self.goes_on(fault):
                 return
             due = made == 1 or made - sent >= options.stream_interval  # The first token never waits for others.

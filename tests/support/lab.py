@@ -107,7 +107,7 @@ class Ran:
 class Lab:
     def __init__(self, pytester, monkeypatch):
         self.pytester, self.path, self._monkeypatch = pytester, pytester.path, monkeypatch
-        for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT"):
+        for name in ("CI", "GITHUB_STEP_SUMMARY", "PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "XDG_STATE_HOME"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setenv("PYTEST_PLUGINS", "pytest_benchmark.plugin,pytest_jetson.plugin")

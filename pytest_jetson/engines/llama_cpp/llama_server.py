@@ -10,6 +10,7 @@ from pytest_jetson.engines.child import WARM_UP
 from pytest_jetson.engines.devices import Devices
 from pytest_jetson.engines.http_client import RequestError, Stream
 from pytest_jetson.engines.llama_cpp.account import attention_kernel
+from pytest_jetson.engines.llama_cpp.broken_text import past_broken_text
 from pytest_jetson.engines.llama_cpp.clashes import refuse_clashes
 from pytest_jetson.engines.llama_cpp.flags import Program
 from pytest_jetson.engines.llama_cpp.job import FINGERPRINT_POSITIONS, FINGERPRINT_TOP, Job
@@ -153,8 +154,11 @@ class ServerSession:
         return self._connection.run(phase, [call])[0]
 
     def _stream_exactly(self, tokens: list[int], n_predict: int, sampling: dict[str, Any]) -> Stream:
-        body = {"prompt": tokens, "n_predict": n_predict, "cache_prompt": False, "ignore_eos": True}
-        answer = self._stream(body | sampling)
+        body = {"n_predict": n_predict, "cache_prompt": False, "ignore_eos": True} | sampling
+        *start, last = tokens
+        answer = past_broken_text(
+            lambda attempt: self._stream(body | {"prompt": [*start, (last + attempt) % self._job.n_vocab]})
+        )
         read, wrote = _timings(answer).get("prompt_n"), _timings(answer).get("predicted_n")
         if (read, wrote) != (len(tokens), n_predict):
             raise RequestError(f"read {read} tokens and wrote {wrote}, not the {len(tokens)} and {n_predict} asked for")

@@ -16,6 +16,7 @@ from pytest_jetson.engines.protocol import Supervision
 from pytest_jetson.records.engine_args import DRAFT_MODEL, flag_name
 from pytest_jetson.records.evidence import Load
 
+_LOG_LAG_S = 2
 _LOADING_AGAIN = re.compile(r"loading draft model|clip_model_loader|failed to load")
 
 
@@ -107,7 +108,11 @@ class _Follower:
     def wait_until_ready(self, connection: Connection) -> float:
         """The time at which it was. Its log tells that more exactly than our polling does."""
         connection.wait_until(lambda: connection.client.status("/health") == 200)
-        return self._loaded_s or time.monotonic()
+        ready_s = time.monotonic()
+        # Its log is written by a thread of its own, which can fall behind.
+        while not self._loaded_s and time.monotonic() < ready_s + _LOG_LAG_S:
+            self._child.pause()
+        return min(self._loaded_s or ready_s, ready_s)
 
     def _take(self, line: str) -> None:
         self._child.keep(line)

@@ -1,9 +1,7 @@
 """Prompts as Ollama takes them. It has neither token ids nor `ignore_eos`, so chosen words stand in for both."""
 
-import base64
 import json
 import random
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count, cycle, islice
@@ -51,22 +49,17 @@ def uncached(prompt: Prompt) -> Prompt:
 
 
 def native_messages(prompt: Prompt) -> list[Message]:
-    return [_native(message) for message in prompt.messages]
+    return [_native(message) for message in prompt.with_padded_images().messages]
 
 
 def _native(message: Message) -> Message:
     native = dict(message)
     if isinstance(parts := message.get("content"), list):
         native["content"] = "\n".join(part["text"] for part in parts if part["type"] == "text")
-        native["images"] = [_unseen(part["image_url"]["url"]) for part in parts if part["type"] == "image_url"]
+        native["images"] = [part["image_url"]["url"].partition(",")[2] for part in parts if part["type"] == "image_url"]
     if calls := message.get("tool_calls"):
         native["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
     return native
-
-
-def _unseen(data_url: str) -> str:
-    """Ollama keeps encoded images under the hash of their file. A decoder ignores bytes after the image's end."""
-    return base64.b64encode(base64.b64decode(data_url.partition(",")[2]) + secrets.token_bytes(8)).decode()
 
 
 def _with_parsed_arguments(call: Any) -> Any:

@@ -6,9 +6,10 @@ from pytest_jetson.engines.child import Child
 from pytest_jetson.engines.command import Command
 from pytest_jetson.engines.llama_cpp.log import cause_lines
 from pytest_jetson.engines.protocol import Supervision
-from pytest_jetson.engines.supervisor import LOADING, RAISE_THE_TIMEOUT, Failed
+from pytest_jetson.engines.supervisor import LOADING, RAISE_THE_TIMEOUT, Failed, Line
 from pytest_jetson.records.findings import Finding
 
+_LAST_WORDS_S = 3
 _STALLS_TO_START = 4  # Output shows that a server is loading, but one that listens elsewhere may print for ever.
 
 
@@ -24,15 +25,21 @@ class ServerProcess(Child):
 
     def wait(self) -> object:
         event = super().wait()
-        # With no event, all that it printed is in the log.
         if event is None and not self._has_detached and (status := self._process.poll()) is not None:
             self._has_detached = status == 0 and (self._command.may_detach or self._tethered.has_processes())
             if not self._has_detached:
+                self._keep_last_words()
                 raise self.failure(self._ending())
         longest_s = _STALLS_TO_START * self._supervision.stall_timeout_s
         if self.phase == LOADING and time.monotonic() - self._started_s > longest_s:
             raise Failed(Finding("engine-hung", self._never_ready(f"{longest_s:g} s"), RAISE_THE_TIMEOUT), self.log)
         return event
+
+    def _keep_last_words(self) -> None:
+        self._reader.join(_LAST_WORDS_S)  # A process that it left may hold the pipe open.
+        for _ in range(self._events.qsize()):
+            if isinstance(line := self._events.get(), Line):
+                self.keep(line.text)
 
     def _output_closed(self) -> None:
         """The command may have sent its output to a file. `wait` sees whether it has exited."""

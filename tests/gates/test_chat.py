@@ -1,0 +1,41 @@
+"""A chat is compared only with one that did the same work."""
+
+import pytest
+
+from pytest_jetson.workloads.chat import Chat
+from tests.support.made_up import measurement, result
+
+
+def judged(prompt_tokens=(1562, 1562), reply_tokens=(40, 40), concurrency=1, engine="server", **environment):
+    samples = {"ttft_p50_ms": (100, 100.1, 99.9), "itl_p50_ms": (10, 10.01, 9.99)}
+    same = {"workload": Chat(64, 4, concurrency, False, "0"), "samples": samples, "engine": engine}
+    old, new = (
+        same | {"environment": environment, "figures": {"prompt_tokens": read, "reply_tokens": wrote}}
+        for read, wrote in zip(prompt_tokens, reply_tokens, strict=True)
+    )
+    return result(measurement(**old), **new).findings
+
+
+def test_prompts_that_a_server_now_cuts_are_red_until_that_is_accepted():
+    (finding,) = judged(prompt_tokens=(1562, 1024))
+    assert finding.code == "request-failed" and "1024 tokens, and to 1562" in finding.message
+    assert finding.settled_by_update
+
+
+@pytest.mark.parametrize("prompt_tokens", [(45, 15), (1562, 1500), (1024, 1562)])
+def test_another_chat_template_is_no_cut(prompt_tokens):
+    assert judged(prompt_tokens) == ()
+
+
+@pytest.mark.parametrize(
+    ("setting", "codes"),
+    [
+        ({"slots": "2"}, ["inconclusive"]),
+        ({"engine": "llama-server"}, ["inconclusive"]),
+        ({"slots": "4"}, []),
+        ({}, []),
+        ({"slots": "2", "reply_tokens": (40, 41)}, []),
+    ],
+)
+def test_ttft_in_a_queue_cannot_be_compared_once_replies_change_length(setting, codes):
+    assert [finding.code for finding in judged(**{"reply_tokens": (40, 30), "concurrency": 4} | setting)] == codes
