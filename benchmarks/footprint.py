@@ -9,7 +9,7 @@ from itertools import repeat
 from pathlib import Path
 from statistics import median
 
-from harness import OURS, PYTEST, finish, target, timed
+from harness import OURS, PRINT_PEAK, PYTEST, finish, target, timed
 
 from pytest_jetson.board.accumulator import TelemetryAccumulator
 from pytest_jetson.board.board import Board
@@ -19,7 +19,6 @@ from pytest_jetson.models import synthetic
 from pytest_jetson.models.cursor import LIMITS
 from pytest_jetson.sim.tree import create_board
 
-PEAK_KIB = r"""re.search(r"VmHWM:\s+(\d+)", open("/proc/self/status").read())[1]"""
 READ = """
 import pathlib, re, sys, time
 {imports}
@@ -27,12 +26,7 @@ start = time.perf_counter()
 read(pathlib.Path(sys.argv[1]))
 print(time.perf_counter() - start, re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
 """
-PEAK = """
-import re
-def test_it(load_gguf):
-    load_gguf("synthetic:100m", n_ctx=2048).measure(64, 32)
-    print("peak", re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
-"""
+PEAK = PRINT_PEAK + "def test_it(load_gguf): load_gguf('synthetic:100m', n_ctx=2048).measure(64, 32)"
 
 
 def header(folder: Path) -> None:
@@ -61,11 +55,10 @@ def oversized_header(folder: Path) -> None:
         file.writelines(repeat(struct.pack("<Q", 36) + bytes(36), n_strings))
         file.writelines(repeat(struct.pack("<QI4QIQ", 0, 4, *[999] * 4, 0, 0), n_tensors - 1))
         file.write(struct.pack("<QI", 0, 5))
-    script = f"import atexit, re\natexit.register(lambda: print('peak', {PEAK_KIB}))\n"
-    script += "from pytest_jetson.cli import main\nmain()"
+    script = PRINT_PEAK + "from pytest_jetson.cli import main\nmain()"
     ran = timed(sys.executable, "-c", script, "fit", path, "--n-ctx=512")
     assert "a tensor claims 5 dimensions" in ran.out, ran.out
-    peak_mib = int(ran.out.partition("peak ")[2].split()[0]) / 1024
+    peak_mib = ran.printed_peak_mib
     target(
         f"`fit` refusing a header at every limit: {ran.seconds:.1f} s and {peak_mib:.0f} MiB (under 2 s and 200 MiB)",
         ran.seconds < 2 and peak_mib < 200,
@@ -96,7 +89,7 @@ def memory(folder: Path) -> None:
     (folder / "test_peak.py").write_text(PEAK)
     options = "-s", "test_peak.py", "--jetson-sim=orin-nano-super", "--jetson-rounds=2", "--jetson-json=run.json"
     timed(*PYTEST, *OURS, *options, "--jetson-save", cwd=folder)
-    peak_mib = int(timed(*PYTEST, *OURS, *options, cwd=folder).out.partition("peak ")[2].split()[0]) / 1024
+    peak_mib = timed(*PYTEST, *OURS, *options, cwd=folder).printed_peak_mib
     target(f"pytest's own process in a gated run: {peak_mib:.0f} MiB (under 120)", peak_mib < 120)
 
 

@@ -18,6 +18,11 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_benchmark.plugin",
 os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 OURS = ["-p", "pytest_jetson.plugin"]
+# A child's `ru_maxrss` starts at its parent's peak. With this first in its source, it prints a peak of its own.
+PRINT_PEAK = r"""
+import atexit, re
+atexit.register(lambda: print("peak", re.search(r"VmHWM:\s+(\d+)", open("/proc/self/status").read())[1]))
+"""
 _missed: list[str] = []
 
 
@@ -35,6 +40,10 @@ class Ran(NamedTuple):
     peak_mib: float
     status: int
     out: str
+
+    @property
+    def printed_peak_mib(self) -> float:
+        return int(self.out.rpartition("peak ")[2]) / 1024
 
 
 def timed(*argv: object, cwd: Path | None = None) -> Ran:

@@ -1,6 +1,6 @@
 """Our server figures beside aiperf's, and what our client costs. Give it the path of aiperf.
 
-The server is the tests' stand-in for vLLM at a fixed pace, so that a difference is the clients' and not the machine's.
+Both tools measure one real llama-server at a steady pace. The cost is measured on the tests' stand-in for vLLM.
 """
 
 import json
@@ -17,9 +17,12 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
-from harness import OURS, PYTEST, finish, target, timed
+import paced_server
+from harness import OURS, PRINT_PEAK, PYTEST, finish, target, timed
+from smollm import REPO
 
 from pytest_jetson.engines.child import Child, Tethered
+from pytest_jetson.engines.command import Command
 from pytest_jetson.engines.connection import Connection
 from pytest_jetson.engines.http_client import LOOPBACK, Client, free_port
 from pytest_jetson.engines.openai_api import DIALECTS, OpenAiApi
@@ -27,7 +30,6 @@ from pytest_jetson.engines.protocol import Supervision
 from pytest_jetson.engines.stopping import read_process
 
 STAND_IN = Path(__file__).parents[1] / "tests/support/fake_vllm.py"
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 N_PROMPT, N_GEN = 2048, 128
 REQUESTS = {1: 5, 8: 32}  # by concurrency
 # Ours, and aiperf's name and statistic for it.
@@ -41,18 +43,19 @@ FIGURES = {
 def ours(url: str, concurrency: int, folder: Path) -> tuple[dict[str, float], float]:
     """The figures, and pytest's peak MiB."""
     call = f"request({N_PROMPT}, {N_GEN}, {REQUESTS[concurrency]}, concurrency={concurrency})"
-    (folder / "test_it.py").write_text(f"def test_it(jetson_server):\n    jetson_server(url={url!r}).{call}\n")
+    (folder / "test_it.py").write_text(f"{PRINT_PEAK}def test_it(jetson_server): jetson_server(url={url!r}).{call}")
     options = "--jetson-sim=orin-nano-super", "--jetson-save", "--jetson-rounds=1", "--jetson-json=run.json"
     ran = timed(*PYTEST, *OURS, *options, cwd=folder)
     assert ran.status == 0, ran.out
-    return json.loads((folder / "run.json").read_text())["results"][0]["metrics"], ran.peak_mib
+    return json.loads((folder / "run.json").read_text())["results"][0]["metrics"], ran.printed_peak_mib
 
 
 def theirs(aiperf: str, url: str, concurrency: int, folder: Path) -> tuple[dict[str, float], float]:
     """The figures, and the peak MiB of all its processes, with shared pages counted once."""
     options = (
-        f"--model org/model --url {url} --endpoint-type chat --streaming --tokenizer {TOKENIZER} --isl {N_PROMPT} "
-        f"--osl {N_GEN} --extra-inputs ignore_eos:true --use-legacy-max-tokens --use-server-token-count --ui none "
+        f"--model model.gguf --url {url} --endpoint-type completions --streaming --tokenizer {REPO} --isl {N_PROMPT} "
+        f"--osl {N_GEN} --extra-inputs ignore_eos:true cache_prompt:false --use-legacy-max-tokens "
+        f"--use-server-token-count --ui none "
         f"--concurrency {concurrency} --request-count {REQUESTS[concurrency]} --warmup-request-count 1 "
         f"--no-gpu-telemetry --no-server-metrics --artifact-dir aiperf"
     )
@@ -113,27 +116,37 @@ def client_cost(connection: Connection, port: int) -> None:
 
 
 @contextmanager
-def stand_in(prefill_ms: int) -> Iterator[tuple[Connection, int]]:
+def stand_in() -> Iterator[tuple[Connection, int]]:
     port = free_port()
-    pace = f"--prefill-ms={prefill_ms}", "--itl-ms=10", "--stagger-ms=101"
+    pace = "--prefill-ms=10", "--itl-ms=10", "--stagger-ms=101"
     server = Child([sys.executable, str(STAND_IN), f"--port={port}", *pace], Supervision(60))
     with closing(Connection(client := Client(f"http://{LOOPBACK}:{port}"), server)) as connection:
         connection.wait_until(lambda: client.status("/health") == 200)
         yield connection, port
 
 
+@contextmanager
+def llama_server(folder: Path, slots: int) -> Iterator[str]:
+    port = free_port()
+    command = Command.parse(f"{paced_server.PACED} {paced_server.command(slots)}", folder)
+    server = Child(command.start(port), Supervision(60))
+    with closing(Connection(client := Client(f"http://{LOOPBACK}:{port}"), server)) as connection:
+        connection.wait_until(lambda: client.status("/health") == 200)
+        yield client.url
+
+
 def main(aiperf: str, folder: Path) -> None:
-    with stand_in(prefill_ms=10) as (connection, port):
+    with stand_in() as (connection, port):
         client_cost(connection, port)
-    with stand_in(prefill_ms=500) as (connection, _):
-        url = connection.client.url
-        for concurrency in REQUESTS:
+    paced_server.prepare(folder)
+    for concurrency in REQUESTS:
+        with llama_server(folder, concurrency) as url:
             our_figures, our_mib = ours(url, concurrency, folder)
             their_figures, their_mib = theirs(aiperf, url, concurrency, folder)
-            for name, their in their_figures.items():
-                our = our_figures[name]
-                text = f"at concurrency {concurrency}, {name} is {our:.2f} against aiperf's {their:.2f}"
-                target(f"{text} ({our / their - 1:+.1%}), within 3%", abs(our / their - 1) < 0.03)
+        for name, their in their_figures.items():
+            our = our_figures[name]
+            text = f"at concurrency {concurrency}, {name} is {our:.2f} against aiperf's {their:.2f}"
+            target(f"{text} ({our / their - 1:+.1%}), within 3%", abs(our / their - 1) < 0.03)
     text = f"pytest takes {our_mib:.0f} MiB, under 120 and under a fifth of aiperf's {their_mib:.0f}"
     target(text, our_mib < min(120, their_mib / 5))
 

@@ -19,7 +19,11 @@ def interleaved(weights: np.ndarray, head_size: int = 64) -> np.ndarray:
 
 
 def convert(
-    path: Path, kind: gguf.GGMLQuantizationType, fault: Fault = lambda _, weights: weights, repo: str = REPO, layers: int = 0
+    path: Path,
+    kind: gguf.GGMLQuantizationType,
+    fault: Fault = lambda _, weights: weights,
+    repo: str = REPO,
+    layers: int = 0,
 ) -> None:
     config, tokenizer, chat = (
         json.loads(Path(hf_hub_download(repo, name)).read_bytes())
