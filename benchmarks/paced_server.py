@@ -30,6 +30,6 @@ def prepare(folder: Path) -> None:
 
 
 def command(slots: int) -> str:
-    """To be run in that folder. After `PACED`, each llama_decode takes 40 ms, and 0.5 ms more for each token."""
+    """To be run in that folder. After `PACED`, it keeps the pace that paced.c sets."""
     program = shlex.quote(str(TOOLS / "b9222/bin/llama-server"))
     return f"{program} -m model.gguf -c {2304 * slots} -np {slots} -t 1 --cache-ram 0 --port {{port}}"
