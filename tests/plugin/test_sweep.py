@@ -50,7 +50,7 @@ def test_a_sweep_is_finished_after_a_reboot(lab):
 
 
 def test_a_red_cell_keeps_a_resumed_run_red(lab):
-    lab.gate("--jetson-mode=25W", "--jetson-save").green()
+    lab.save("--jetson-mode=25W").green()
     lab.gate("--jetson-mode=15W,25W", "-x").red("no-baseline")
     ran = lab.gate("--jetson-mode=15W,25W", "--jetson-resume").says("1 passed, 1 deselected")
     assert (ran.status, ran.codes, ran.record["pending"]) == (1, {"no-baseline"}, [])
