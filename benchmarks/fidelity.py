@@ -81,7 +81,7 @@ def ratio(targets: list[Target], phase: str, workload: Repeated, ours_first: boo
 
 
 if __name__ == "__main__":
-    model, samples = open_model("synthetic:100m", Path()), int(sys.argv[1]) if sys.argv[1:] else 20
+    model, samples = open_model("synthetic:100m", Path()), int(sys.argv[1]) if sys.argv[1:] else 80
     # llama-bench's warm-up for decode is one token, so its first repetition may begin before it can be stopped.
     for phase, workload in ("prefill", Repeated(512, 0)), ("decode", Repeated(0, 128, repetitions=2)):
         settings = Settings(workload.context_needed, 0)  # llama-bench sizes its context like this.

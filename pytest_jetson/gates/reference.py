@@ -13,6 +13,7 @@ from pytest_jetson.records.metrics import Metric
 from pytest_jetson.records.results import Measurement
 
 FULL_ROUNDS = 5  # the fewest that a baseline is recorded with, unless the user fixes the number
+MOST_PAIRS = 16  # unless the user sets `rounds`. A live A/B is for noisy machines, where ten can be too few.
 
 
 class Wording(NamedTuple):
@@ -88,6 +89,9 @@ class Paired(Reference):
     def difference(self, metric: str, new: Measurement) -> Difference:
         assert self.measurement
         return statistics.paired_difference(self.measurement.samples[metric], new.samples[metric])
+
+    def round_range(self, limits: Limits) -> RoundRange:
+        return limits.rounds if "rounds" in dict(limits.typed) else limits.rounds._replace(most=MOST_PAIRS)
 
 
 class Absent(Reference):

@@ -105,7 +105,7 @@ LIMITS = {
     "max_droop": Limit(parse_fraction, "how far decode may fall during a soak (5%)"),
     "min_ceiling_fraction": Limit(_parse_optional, "share of the bandwidth ceiling that decode must reach (off)"),
     "max_watts": Limit(_parse_power, "the highest mean power that the module may draw in any phase (off)"),
-    "rounds": Limit(_parse_rounds, "fresh processes per measurement, as N or LEAST..MOST (3..10)"),
+    "rounds": Limit(_parse_rounds, "fresh processes per measurement, as N or LEAST..MOST (3..10; live A/B 3..16)"),
     "waive": Limit(_parse_codes, "finding codes that are shown but fail nothing, separated by commas"),
     "stall_timeout": Limit(_parse_deadline, "how long an engine may make no progress (300s)"),
     "lock_timeout": Limit(parse_seconds, "how long to wait for another run to release the board (600s)"),

@@ -153,6 +153,17 @@ def test_neither_the_order_of_starting_nor_a_stall_is_taken_for_noise_in_pairs()
     assert unchanged["green"] >= 0.975 and slowed[SLOWER] >= 0.975
 
 
+def test_pairs_that_differ_by_four_percent_are_still_decided():
+    unchanged, slowed = simulate_pairs(Noise(0.04 / math.sqrt(2)))
+    assert unchanged["green"] >= 0.99 and slowed[SLOWER] >= 0.99
+
+
+@pytest.mark.parametrize(("typed", "pairs"), [({}, 16), ({"rounds": "3..10"}, 10)])
+def test_an_undecided_live_run_takes_more_pairs_unless_the_user_set_the_rounds(typed, pairs):
+    source = Pairs((100, speed) for speed in (80, 80, 120, 120) * 5)
+    assert len(sample_until_decided(source, Limits().overridden(typed), Activity(lambda _: None))) == pairs
+
+
 STEADY = [100, 100.2, 99.8, 100.1, 99.9]
 
 
@@ -174,7 +185,7 @@ def test_a_stall_costs_a_few_more_rounds_and_spoils_no_interval():
 @pytest.mark.parametrize("pattern", [(100, 50), (50, 100, 100), (100, 100, 50), (100, 100, 80)])
 def test_a_build_that_stalls_again_and_again_does_not_hide_as_outliers(pattern):
     assert run(Solo(pattern * 5, Stored(baseline(STEADY)))).failed
-    assert run(Pairs((100, speed) for speed in pattern * 5)).failed
+    assert run(Pairs((100, speed) for speed in pattern * 8)).failed
 
 
 def test_a_real_but_harmless_shift_is_fine():
