@@ -1,4 +1,4 @@
-"""Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`. It takes 40 minutes."""
+"""Live A/B of identical engines and of a 10% slowdown, beside pytest-benchmark's `median:5%`."""
 
 import sys
 import tempfile
